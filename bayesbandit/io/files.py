@@ -1,13 +1,15 @@
 """Opening files, with each failure as a one-line `DataError`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from bayesbandit.errors import DataError
 
 FilePath = str | os.PathLike[str]
+# Makes the error for a column's cell from its row, counted from 0, and the cause.
+Fault = Callable[[int, str], DataError]
 
 
 @contextmanager

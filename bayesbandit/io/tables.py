@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesbandit.errors import DataError
+from bayesbandit.io.dates import seconds
 from bayesbandit.io.delimited import Delimited, read_delimited
 from bayesbandit.io.files import FilePath, one_line, opening, quoted
 from bayesbandit.io.headers import Column, locate
@@ -76,6 +77,13 @@ class Table(ABC):
         if not allow_blank:
             self._refuse_blanks(column, np.isnan(values))
         return values
+
+    def seconds(self, column: str) -> np.ndarray:
+        """Float64 POSIX seconds of shape (rows,), from numbers or dates."""
+        import pandas as pd
+
+        codes, distinct = self.labels(column)
+        return seconds(pd.Series(distinct).iloc[codes], self._fault(column))
 
     @abstractmethod
     def where(self, i: int) -> str:
