@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
@@ -16,7 +16,9 @@ from bayesbandit.modeling import contract
 from bayesbandit.modeling.admission import Admission
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
+from bayesbandit.modeling.program import Program
 from bayesbandit.modeling.rewards import Rewards
+from bayesbandit.numerics.precision import precision
 
 MOST_BYTES = 8 * 2**30
 """The memory that one run's posterior may need."""
@@ -25,8 +27,8 @@ MOST_BYTES = 8 * 2**30
 class Problem:
     """A one-round NumPyro model, the actions open in a round, and the way to the posterior.
 
-    The model is traced once, in the precision in force, and checked. Later changes to anything
-    that it refers to have no effect.
+    The model is traced once, in float64, and checked. Later changes to anything that it refers to
+    have no effect.
 
     Parameters
     ----------
@@ -42,6 +44,8 @@ class Problem:
     half_life
         The number of later outcomes after which an outcome counts half. The prior never fades.
     """
+
+    _wide: "Problem"
 
     def __init__(
         self,
@@ -61,12 +65,15 @@ class Problem:
             raise ModelError(f"half_life must be a positive number of outcomes, not {half_life!r}.")
         self.model, self.actions, self.contexts = model, actions, contexts
         self.half_life = None if half_life is None or half_life == math.inf else float(half_life)
-        self._request, self._x64 = inference, jax.numpy.result_type(float) == np.float64
+        self._request, self._x64 = inference, True
+        with self.precision():
+            self.traced = Model(model, actions, Contexts(contexts))
+            """The model as pure functions."""
+            contract.check(self.traced)
+            self._derive()
 
-        self.traced = Model(model, actions, Contexts(contexts))
-        """The model as pure functions."""
-        contract.check(self.traced)
-        self.posterior, self.inference = choose(self.traced, inference)
+    def _derive(self) -> None:
+        self.posterior, self.inference = choose(self.traced, self._request)
         self._check_size()
         self.rewards = Rewards(self.traced)
         self.admission = Admission(self.traced)
@@ -93,18 +100,41 @@ class Problem:
         return "\n".join([title, *(f"  {k}: {text}" for k, text in lines.items() if text)])
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if not self._x64:
+            return getattr, (self._wide, "in_float32")
         settings = {"contexts": self.contexts, "inference": self._request}
         settings["half_life"] = self.half_life
-        return _rebuild, (self.model, self.actions, settings, self._x64, self.fingerprint)
+        return _rebuild, (self.model, self.actions, settings, self.fingerprint)
 
     @property
     def fingerprint(self) -> str:
         """Identifies the traced model."""
         return self.traced.program.fingerprint
 
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the floats that the problem computes with."""
+        return np.dtype(np.float64 if self._x64 else np.float32)
+
     def precision(self) -> AbstractContextManager[Any]:
-        """Enter the precision that the problem was built in. It holds for one thread."""
-        return jax.enable_x64(self._x64)
+        """Enter the precision that the problem's functions need. It holds for one thread."""
+        return precision(self._x64)
+
+    @cached_property
+    def in_float32(self) -> "Problem | None":
+        """The same problem for fast simulations; None if it cannot be traced again as it was."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _x64=False, _wide=self)
+        try:
+            with self.precision():
+                if Program(self.model, self.traced.example).fingerprint != self.fingerprint:
+                    return None
+            with twin.precision():
+                twin.traced = Model(self.model, self.actions, self.traced.contexts.narrowed())
+                twin._derive()
+        except ModelError:
+            return None
+        return twin
 
     def ageing(self, counts: np.ndarray) -> tuple[np.ndarray, float | None]:
         """The weights of new rows, oldest first, and the share of weight that older rows lose.
@@ -118,7 +148,7 @@ class Problem:
         return within * np.exp(-rate * (total - counts.cumsum())), -math.expm1(-rate * total)
 
     def _check_size(self) -> None:
-        needed = self.posterior.footprint(1) * (8 if self._x64 else 4)
+        needed = self.posterior.footprint(1) * self.dtype.itemsize
         if needed > MOST_BYTES:
             count = self.traced.size(self.traced.parameters)
             raise ModelError(
@@ -129,9 +159,8 @@ class Problem:
             )
 
 
-def _rebuild(model: Any, actions: Any, settings: dict[str, Any], x64: bool, before: str) -> Problem:
-    with jax.enable_x64(x64):
-        problem = Problem(model, actions, **settings)
+def _rebuild(model: Any, actions: Any, settings: dict[str, Any], before: str) -> Problem:
+    problem = Problem(model, actions, **settings)
     if problem.fingerprint != before:
         raise ModelError(
             "The model traces differently from when its Problem was built: something that it "

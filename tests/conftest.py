@@ -9,6 +9,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from bayesbandit.numerics.precision import precision
+
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
@@ -20,6 +22,13 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="module")
+def float64():
+    """For tests that call a problem's pure functions, as agents and simulations do."""
+    with precision():
+        yield
 
 
 @pytest.fixture(scope="session")

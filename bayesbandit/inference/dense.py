@@ -48,8 +48,7 @@ class DenseGaussian(Gaussian):
     name = "dense Gaussian"
     advice: Mapping[str, str] = {
         _LOST_DIGITS: "The Gaussian posterior is too much narrower than its prior, or has had too "
-        "many updates, for this precision. Narrow the prior, or call numpyro.enable_x64() before "
-        "building the problem."
+        "many updates, for this precision. Narrow the prior."
     }
 
     def init(self, key: jax.Array, rows: int = 0) -> DenseState:

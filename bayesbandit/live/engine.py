@@ -49,9 +49,7 @@ class Engine:
         self._troubles = jax.jit(self._traced_troubles)
         self.blank = problem.admission.row(*model.example[:2], model.zeros(model.outcomes))
         self._rows = Packing(self.blank)
-        self._header = struct.Struct(
-            "=8sI" + ("d" if jnp.result_type(float) == np.float64 else "f")
-        )
+        self._header = struct.Struct("=8sId")
         self._choosers: dict[float, Chooser] = {}
         self._simple = (
             model.actions.kind == "index"

@@ -1,7 +1,8 @@
 """What is known before each decision: its shapes, and where simulations draw it from."""
 
+import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -38,7 +39,18 @@ class Contexts:
         if len(set(lengths.values())) > 1:
             raise ModelError(f"The contexts' columns differ in length: {lengths}.")
         self._length = max(lengths.values(), default=1)
-        self.specs = {
+        self.specs = self._specs(columns)
+
+    def narrowed(self) -> "Contexts":
+        """The same contexts in the precision now in force."""
+        twin = copy.copy(self)
+        vars(twin).pop("examples", None)
+        twin._table = {name: _rows(name, rows) for name, rows in self._table.items()}
+        twin.specs = twin._specs(self.specs)
+        return twin
+
+    def _specs(self, columns: Iterable[str]) -> dict[str, jax.ShapeDtypeStruct]:
+        return {
             name: jax.ShapeDtypeStruct(self._table[name].shape[1:], self._table[name].dtype)
             if name in self._table
             else jax.ShapeDtypeStruct(

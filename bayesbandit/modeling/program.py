@@ -28,6 +28,7 @@ from bayesbandit.modeling.jaxprs import fold_constants
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.mistakes import Index, explain
 from bayesbandit.modeling.primitives import PER_ROUND
+from bayesbandit.numerics.precision import in_float64, precision
 
 Values = Mapping[str, jax.Array]
 Role = Literal["parameter", "per_round", "outcome", "factor", "deterministic"]
@@ -63,10 +64,15 @@ class Program:
         self.sites: dict[str, Site] = {}
         self.returns_unnamed = False
         """Whether the function returns a number that is no site's value."""
+        self._x64 = in_float64()
         with _tracing(function):
             if np.ndim(given.action) == 0:
                 jax.eval_shape(self._refuse_labels, self._given)
-            jax.eval_shape(lambda given: self._record(None, given), self._given)
+            try:
+                jax.eval_shape(lambda given: self._record(None, given), self._given)
+            except TypeError:  # A float32 array of the user's starts a loop, or ends a branch.
+                self._call = _in_float32(self._call)
+                jax.eval_shape(lambda given: self._record(None, given), self._given)
             self._inputs = {
                 name: jax.ShapeDtypeStruct(site.shape, site.dtype)
                 for name, site in self.sites.items()
@@ -97,7 +103,7 @@ class Program:
         flat = jaxpr_as_fun(ClosedJaxpr(self._jaxpr, self._constants))(*self._flat(values, given))
         arrays: dict[str, list[jax.Array]] = {name: [] for name in self.sites}
         for owner, array in zip(self._owners, flat, strict=True):
-            arrays[owner].append(array)
+            arrays[owner].append(_widened(array))
         return arrays
 
     @cached_property
@@ -116,9 +122,11 @@ class Program:
             jaxpr, _ = dce_jaxpr(self._jaxpr, wanted, instantiate=True)
             self._pruned[name] = jaxpr_as_fun(ClosedJaxpr(jaxpr, self._constants))
         arrays = self._pruned[name](*self._flat(values, given))
-        return put_together(self._skeletons[name], [jnp.asarray(array) for array in arrays])
+        return put_together(self._skeletons[name], [*map(_widened, arrays)])
 
     def _flat(self, values: Values, given: Given) -> list[jax.Array]:
+        if in_float64() != self._x64:
+            raise RuntimeError("A problem's functions must run inside `problem.precision()`.")
         filled = {
             name: values[name] if name in values else jnp.zeros(spec.shape, spec.dtype)
             for name, spec in self._inputs.items()
@@ -158,6 +166,7 @@ class _Recorder(Messenger):
     def __init__(self, values: Values | None) -> None:
         super().__init__()
         self.values = values
+        self.dtypes = {True: jnp.result_type(int), False: jnp.result_type(float)}
         self.sites: dict[str, Site] = {}
         self.parts: dict[str, tuple[Any, ...]] = {}
         self.results: list[Any] = []
@@ -199,14 +208,18 @@ class _Recorder(Messenger):
     def _sample(self, msg: Any, outcome: bool) -> None:
         name, role = msg["name"], "parameter"
         law = Law.of(msg["fn"], msg["kwargs"].get("sample_shape", ()), msg["scale"])
-        dtype = jnp.result_type(int if law.discrete else float)
+        dtype = self.dtypes[law.discrete]
         if msg["is_observed"]:
             role, observed = "factor", jnp.asarray(msg["value"])
             law = dataclasses.replace(law, shape=jnp.broadcast_shapes(law.shape, observed.shape))
         else:
             observed = None
             role = "outcome" if outcome else "per_round" if msg["infer"].get(PER_ROUND) else role
-            msg["value"] = jnp.zeros(law.shape, dtype) if self.values is None else self.values[name]
+            msg["value"] = (
+                jnp.zeros(law.shape, jax.dtypes.canonicalize_dtype(dtype))
+                if self.values is None
+                else self.values[name]
+            )
         masked, scaled = law.mask is not True, law.power is not None
         self.sites[name] = Site(role, law.shape, dtype, law.family, masked, scaled)  # type: ignore[arg-type]
         self.parts[name] = law.base, law.mask, law.power, observed
@@ -236,6 +249,30 @@ def _caller(function: Callable[..., Any], contextual: bool, clocked: bool) -> Ca
         else "It must be model(action); to give it a context too, pass contexts= to bb.Problem."
     )
     raise ModelError(f"The model's parameters are {signature}. {advice}")
+
+
+def _in_float32(call: Callable[[Given], Any]) -> Callable[[Given], Any]:
+    """For a function whose own arrays hold it to float32, and that traces in no other way."""
+
+    def narrow(x: Any) -> Any:
+        return jnp.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype))
+
+    class Narrowing(Messenger):
+        def postprocess_message(self, msg: Any) -> None:
+            if msg["type"] == "sample" and not msg["is_observed"]:
+                msg["value"] = narrow(jnp.asarray(msg["value"]))
+
+    def narrowed(given: Given) -> Any:
+        with precision(False), Narrowing():
+            return call(jax.tree.map(narrow, given))
+
+    return narrowed
+
+
+def _widened(array: Any) -> jax.Array:
+    """A user's float32 array in the precision in force, so that loops keep their types."""
+    array = jnp.asarray(array)
+    return array.astype(float) if array.dtype == jnp.float32 else array
 
 
 def _innermost(function: Any) -> Any:

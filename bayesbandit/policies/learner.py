@@ -20,7 +20,7 @@ CLIPPED = (
 )
 FAILED = (
     "The best action could not be found: a score was NaN or infinite, or the solver failed. Check "
-    "that the priors give valid arguments and finite expected rewards, or use numpyro.enable_x64()."
+    "that the priors give valid arguments and finite expected rewards."
 )
 
 

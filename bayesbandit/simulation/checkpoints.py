@@ -6,16 +6,18 @@ The format is in docs/clusters.md.
 import json
 import os
 import uuid
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import jax
 import numpy as np
 
-from bayesbandit.errors import DataError
+from bayesbandit.errors import BanditWarning, DataError
 from bayesbandit.io.files import FilePath, one_line, opening
 from bayesbandit.simulation.digests import settings_of
 from bayesbandit.simulation.job import Job
@@ -27,14 +29,17 @@ _ADVICE = "Give another folder, or delete this one to start again."
 
 
 class Checkpoint:
-    """Opens or makes the folder, and refuses one that belongs to another job."""
+    """Opens or makes the folder, and refuses one that belongs to another job.
 
-    def __init__(self, folder: FilePath, job: Job) -> None:
+    `job` is in float64, whatever the `precision` that its blocks are run in.
+    """
+
+    def __init__(self, folder: FilePath, job: Job, precision: str) -> None:
         if not isinstance(folder, str | os.PathLike):
             raise DataError(f"checkpoint must be the path of a folder, not {folder!r}.")
         self._places = {name: place for place, name in enumerate(job.policies)}
         ours = {"format": FORMAT, "block": job.layout.block, "jax": jax.__version__}
-        ours["settings"] = settings_of(job)
+        ours |= {"precision": precision, "settings": settings_of(job)}
         with opening(folder) as self._folder:
             if self._folder.is_file():
                 raise DataError(f"{folder} is a file, and a checkpoint is a folder.")
@@ -44,7 +49,7 @@ class Checkpoint:
                     raise DataError(f"The checkpoint {folder} has lost its {_SETTINGS}. {_ADVICE}")
                 with _replacing(self._folder / _SETTINGS) as file:
                     file.write(json.dumps(ours, indent=2).encode())
-            self.block = self._agree(ours)
+            self.block = self._agree(ours, job)
             """The runs in each saved block."""
 
     def load(self, name: str, first: int) -> Tally | None:
@@ -77,7 +82,7 @@ class Checkpoint:
     def _path(self, name: str, first: int) -> Path:
         return self._folder / f"block-{self._places[name]}-{first}.npz"
 
-    def _agree(self, ours: dict[str, Any]) -> int:
+    def _agree(self, ours: dict[str, Any], job: Job) -> int:
         path = self._folder / _SETTINGS
         try:
             theirs = json.loads(path.read_bytes())
@@ -88,11 +93,10 @@ class Checkpoint:
             raise DataError(f"{path} does not describe a checkpoint. {_ADVICE}") from None
         if newer:
             raise DataError(f"{path} has format {theirs['format']}: upgrade bayesbandit to use it.")
-        changes = [
-            f"{name} was {before.get(name)} and is {now}" if isinstance(now, int) else name
-            for name, now in ours["settings"].items()
-            if before.get(name) != now
-        ]
+        if "precision" in theirs:
+            precision, changes = theirs["precision"], _changes(before, ours["settings"])
+        else:
+            precision, changes = _infer_precision(before, job)
         if changes:
             traced = {"model", "truth"} & {*changes} and version != ours["jax"]
             hint = f" It was made with JAX {version}, which may trace a model differently."
@@ -100,7 +104,36 @@ class Checkpoint:
                 f"The checkpoint {self._folder} was made with other settings: "
                 f"{'; '.join(changes)}.{hint if traced else ''} {_ADVICE}"
             )
+        if (precision, ours["precision"]) == ("float32", "float64"):
+            warnings.warn(
+                f"The checkpoint {self._folder} holds runs in float32, and this simulation needs "
+                "float64. They are used as they are. Give another folder to run them again.",
+                BanditWarning,
+                stacklevel=4,
+            )
         return block
+
+
+def _changes(before: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    return [
+        f"{name} was {before.get(name)} and is {now}" if isinstance(now, int) else name
+        for name, now in settings.items()
+        if before.get(name) != now
+    ]
+
+
+def _infer_precision(before: dict[str, Any], job: Job) -> tuple[str, list[str]]:
+    """For a checkpoint that names none: the precision that fits it best, and what differs still.
+
+    Its digests are those of the precision that it ran in, and of each fingerprint's first part.
+    """
+    found = {}
+    for problem in filter(None, (job.problem.in_float32, job.problem)):
+        settings = settings_of(replace(job, problem=problem))
+        for name in ("model", "truth"):
+            settings[name] = settings[name] and settings[name].partition("-")[0]
+        found[problem.dtype.name] = _changes(before, settings)
+    return min(found.items(), key=lambda item: len(item[1]))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from bayesbandit.problem import Problem
 from bayesbandit.simulation import sizes
 from bayesbandit.simulation.loop import Block, Compiled, Layout, Loop, draw_truth
 from bayesbandit.simulation.results import Curve, Tally
+from bayesbandit.simulation.rounding import narrowest
 from bayesbandit.simulation.world import FAULTS, World
 
 _SECONDS_PER_CALL = 0.3
@@ -41,6 +42,12 @@ class Job:
     endings: bool = False
     block: int | None = None
     """Runs at once, where another process or a checkpoint has settled that."""
+
+    def narrowed(self) -> "Job":
+        """The job in float32, where that is harmless."""
+        with _LOCK:
+            problem = narrowest(self.problem, self.truth, self.params, self.horizon)
+        return replace(self, problem=problem)
 
     @cached_property
     def world(self) -> World:

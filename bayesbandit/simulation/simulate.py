@@ -72,6 +72,8 @@ def simulate(
     xarray.Dataset
         `regret`, `cumulative_regret` and, on paths, `ratio_to_optimal`, each with its `_se`, over
         (policy, round). `total_regret`, and counts of any inference trouble, over (policy, run).
+        `attrs["precision"]` is `"float32"` where a check showed that to be harmless, or else
+        `"float64"`.
     """
     if not isinstance(problem, Problem):
         raise ModelError(f"simulate needs a bb.Problem, not {type(problem).__name__}.")
@@ -99,13 +101,16 @@ def simulate(
     for policy in named.values():
         check_policy(policy, problem)
 
-    saved = None if checkpoint is None else Checkpoint(checkpoint, job)
+    wide, job = job, job.narrowed()
+    precision = job.problem.dtype.name
+    saved = None if checkpoint is None else Checkpoint(checkpoint, wide, precision)
     if saved and saved.block != job.layout.block:
         job = dataclasses.replace(job, block=saved.block)
     tallies = workers.run(job.prepare(), executor, saved, progress)
     entry = () if problem.actions.kind == "index" else ("entry",)
     dims = {"run_regret": ("round",), "action": ("round", *entry), "final_action": entry}
-    result = to_dataset(tallies, dict(zip(("horizon", "runs", "seed"), counts, strict=True)), dims)
+    attrs = dict(zip(("horizon", "runs", "seed"), counts, strict=True))
+    result = to_dataset(tallies, attrs | {"precision": precision}, dims)
     _warn(result, problem)
     return result.drop_vars("clipped")
 

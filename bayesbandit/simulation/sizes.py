@@ -27,13 +27,13 @@ def runs_per_block(problem: Problem, layout: Layout) -> int:
 
 def block_bytes(problem: Problem, layout: Layout) -> int:
     """Roughly the memory that a block works in."""
-    return _float_bytes(problem) * layout.block * _numbers_per_run(problem, layout)
+    return problem.dtype.itemsize * layout.block * _numbers_per_run(problem, layout)
 
 
 def result_bytes(problem: Problem, layout: Layout, horizon: int, runs: int) -> int:
     """Roughly the memory that one policy's results take."""
     actions = problem.actions
-    entry = 1 if actions.kind == "subset" else _float_bytes(problem)
+    entry = 1 if actions.kind == "subset" else problem.dtype.itemsize
     action = entry * (1 if actions.kind == "index" else actions.size)
     per_run = 16 + layout.endings * (16 + action) + layout.trajectories * horizon * (8 + action)
     return 16 * (2 + actions.outcome_is_cost) * horizon + runs * per_run
@@ -64,11 +64,6 @@ def _numbers_per_run(problem: Problem, layout: Layout) -> int:
     model = problem.traced
     waiting = (layout.batch_size + layout.delay - 1) * 2 * model.size(model.outcomes)
     return max(problem.posterior.footprint(layout.rows), 8 * problem.actions.size) + waiting
-
-
-def _float_bytes(problem: Problem) -> int:
-    with problem.precision():
-        return jax.numpy.result_type(float).itemsize
 
 
 def _solved_on_host(problem: Problem) -> bool:

@@ -1,0 +1,114 @@
+"""Whether a simulation may run in float32, which is several times as fast as float64.
+
+Rounds are drawn in float64 and scored in both precisions. Rounding a value changes its log density
+by about the rounding over the spread, so one comparison finds large offsets, large counts, vague
+priors and any cancellation inside the model.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesbandit.errors import ModelError
+from bayesbandit.modeling.program import Given
+from bayesbandit.numerics.keys import as_key, seed_words
+from bayesbandit.numerics.once import run_once
+from bayesbandit.numerics.precision import in_float64
+from bayesbandit.problem import Problem
+from bayesbandit.simulation.world import World
+
+MOST_NATS = 0.02
+"""The error that rounding may put into a run's log likelihood."""
+MOST_SHARE_OF_GAPS = 1e-3
+"""The error that rounding may put into expected rewards, over their spread between actions."""
+MOST_ROUNDS = 2**20
+"""Well under 2**24, where a float32 count stops rising."""
+_MOST_DRAWS, _ACTIONS, _NUMBERS = 64, 8, 2**18
+
+
+def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Problem:
+    """The problem in float32 if that changes nothing that matters, or else the problem itself."""
+    with problem.precision():
+        world = World(problem, truth, params)
+    if horizon > MOST_ROUNDS or in_float64() or (narrow := problem.in_float32) is None:
+        return problem
+    try:
+        with narrow.precision():
+            narrow_world = World(narrow, truth, params)
+    except ModelError:
+        return problem
+    # A sampler adds up all the rows' errors. In sufficient statistics they average out.
+    most = MOST_NATS / (math.sqrt(horizon) if problem.posterior.exact else horizon)
+    compared = [(world.identity, world, narrow_world, world.fixed)]
+    if world.fixed or not world.own:  # The agent's own prior must survive rounding too.
+        compared.append(((True, ()), _Own(problem), _Own(narrow), {}))
+    for identity, wide, twin, fixed in compared:
+        trial = problem.compiled.setdefault(("rounding", identity), _Trial(wide, twin, {*fixed}))
+        nats, share = trial.errors(fixed, horizon)
+        if not (nats <= most and share <= MOST_SHARE_OF_GAPS):
+            return problem
+    return narrow
+
+
+class _Own:
+    """A problem in the place of a world."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.model, self.rewards = problem, problem.traced, problem.rewards
+
+
+class _Trial:
+    """One world in both precisions. The sites in `fixed` are given, and not drawn."""
+
+    def __init__(self, wide: Any, narrow: Any, fixed: set[str]) -> None:
+        self._wide, self._narrow, self._fixed = wide, narrow, fixed
+        self._exact = jax.vmap(self._draw, (None, None, 0, 0, 0))
+        self._rough = jax.vmap(partial(self._measure, narrow))
+
+    def errors(self, fixed: Mapping[str, Any], horizon: int) -> tuple[float, float]:
+        """The typical errors of log densities, and of rewards as a share of their spread."""
+        model, rng = self._wide.model, np.random.default_rng(0)
+        count = min(max(_NUMBERS // model.size(model.drawn), 4), _MOST_DRAWS)
+        rounds = np.linspace(1, horizon, count).astype(int)
+        with self._wide.problem.precision():
+            examples = model.actions.examples()
+            actions = examples[rng.integers(len(examples), size=(count, _ACTIONS))]
+            places = np.arange(count)
+            drawn, exact = run_once(self._exact, fixed, seed_words(0), places, actions, rounds)
+        with self._narrow.problem.precision(), np.errstate(all="ignore"):
+            densities, rewards = run_once(self._rough, *drawn, actions)
+            nats = max(_typical(x - exact[0][name]) for name, x in densities.items())
+            error, spread = _typical(rewards - exact[1]), _typical(np.ptp(exact[1], axis=1))
+        return nats, error and (error / spread if spread else math.inf)
+
+    def _draw(self, fixed: Any, words: Any, place: Any, actions: Any, t: Any) -> Any:
+        model = self._wide.model
+        keys = jax.random.split(jax.random.fold_in(as_key(words), place), 3)
+        given = Given(actions[0], model.contexts.draw(keys[0]), t)
+        values = model.draw_noise(keys[1], model.draw_parameters(keys[2], fixed), given)
+        return (values, given), self._measure(self._wide, values, given, actions)
+
+    def _measure(self, world: Any, values: Any, given: Given, actions: Any) -> Any:
+        """The log densities of the drawn sites, and the expected rewards of some actions."""
+        model, rewards = world.model, world.rewards
+        drawn = [name for name in model.drawn if name not in self._fixed]
+        densities = {name: model.law(name, values, given).log_prob(values[name]) for name in drawn}
+        if rewards.unusable:
+            return densities, jnp.zeros(1)
+        parameters = {name: values[name] for name in model.parameters}
+        worth = jax.vmap(lambda action: rewards.expected(parameters, given._replace(action=action)))
+        return densities, worth(actions)
+
+
+def _typical(errors: np.ndarray) -> float:
+    """The ninth decile, over the draws, of each one's root mean square.
+
+    A few draws of a heavy tail are always too extreme for float32, and decide nothing.
+    """
+    sizes = np.sqrt(np.square(errors.reshape(len(errors), -1), dtype=float).mean(1))
+    return float(np.quantile(np.nan_to_num(sizes, nan=np.inf), 0.9, method="higher"))
