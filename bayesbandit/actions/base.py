@@ -20,7 +20,10 @@ class Choice(NamedTuple):
     warm: Any = ()
     """Arrays that the next call of `best` may start from."""
     clipped: ArrayLike = False
-    """Whether scores were clipped to make the problem solvable."""
+    """Whether the action is best only with negative costs taken as zero.
+
+    An action space then sets `failed` too, and only Thompson sampling plays the action anyway.
+    """
     failed: ArrayLike = False
     memo: ArrayLike = 0.0
     """One number that the policy gets back with this action's reward."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from bayesbandit.actions.arcs import Arcs, simple_routes
 from bayesbandit.actions.base import Choice
+from bayesbandit.actions.host import from_words, to_words
+from bayesbandit.actions.negative import NegativeCosts
 from bayesbandit.numerics import samplers
 from bayesbandit.numerics.batching import whole_block
 
@@ -127,19 +129,19 @@ class Dijkstra:
 
 
 class CyclicSolver:
-    """`Dijkstra` behind a callback. With negative costs the problem is NP-hard, so they clip."""
+    """`Dijkstra` behind a callback, and then `NegativeCosts` for the runs that have any."""
 
-    def __init__(self, arcs: Arcs, size: int) -> None:
+    def __init__(self, arcs: Arcs, size: int, directed: bool) -> None:
         self.size, self.most_chosen = size, arcs.nodes - 1
         self.usable = np.isin(np.arange(size), arcs.edge)
-        self.search = Dijkstra(arcs, size)
+        self.search, self.exact = Dijkstra(arcs, size), NegativeCosts(arcs, size, directed)
 
     def best(self, key: jax.Array, costs: jax.Array) -> Choice:
         """A cheapest route, drawn from among those that tie."""
-        luck = samplers.uniform(key, (self.size,))
-        action = whole_block(self._routes)(jnp.where(costs > 0, costs, 0), luck)
-        clipped, failed = (jnp.any(bad & self.usable) for bad in (costs < 0, jnp.isnan(costs)))
-        return Choice(action, clipped=clipped, failed=failed)
+        luck, known = samplers.uniform(key, (self.size,)), ~jnp.isnan(costs)
+        action, clipped = whole_block(self._routes)(jnp.where(known & self.usable, costs, 0), luck)
+        unknown = jnp.any(~known & self.usable)
+        return Choice(action, clipped=clipped & ~unknown, failed=clipped | unknown)
 
     def random(self, key: jax.Array) -> jax.Array:
         """The cheapest route under independent log-normal costs, which can be any route."""
@@ -147,10 +149,29 @@ class CyclicSolver:
         costs = jnp.exp(EXPLORATION_SPREAD * samplers.normal(cost_key, (self.size,)))
         return self.best(key, costs).action
 
-    def _routes(self, costs: jax.Array, luck: jax.Array) -> jax.Array:
-        def on_host(costs: jax.Array, luck: jax.Array) -> np.ndarray:
-            arrays = np.asarray(costs), np.asarray(luck)
+    def _routes(self, costs: jax.Array, luck: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def on_host(*words: jax.Array) -> tuple[np.ndarray, np.ndarray]:
+            costs, luck = map(from_words, words)
             with _SEARCHING:
-                return self.search.routes(*arrays)
+                return self._solve(costs, luck)
 
-        return jax.pure_callback(on_host, jax.ShapeDtypeStruct(costs.shape, bool), costs, luck)
+        shapes = tuple(jax.ShapeDtypeStruct(x, bool) for x in (costs.shape, costs.shape[:1]))
+        return jax.pure_callback(on_host, shapes, to_words(costs), to_words(luck))
+
+    def _solve(self, costs: np.ndarray, luck: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The routes, and whether each is the cheapest only with negative costs taken as zero."""
+        clipped = costs.min(axis=1) < 0
+        if not clipped.any():
+            return self.search.routes(costs, luck), clipped
+        chosen, runs = self.search.routes(np.maximum(costs, 0), luck), np.flatnonzero(clipped)
+        costs = np.clip(costs[runs].astype(float), -LARGEST_COST, LARGEST_COST)
+        known = np.maximum(costs, 0).sum(axis=1, where=chosen[runs])
+        unit = np.maximum(known, -costs.min(axis=1))
+        limit = 1.001 * (known - np.minimum(costs, 0).sum(axis=1)) / unit
+        # The jitter also keeps a cycle whose total is zero from being rounded to a negative one.
+        with np.errstate(over="ignore"):
+            costs = np.minimum(costs / unit[:, None], 2 * limit[:, None])
+        exact = self.exact.routes(costs + JITTER * (luck[runs].astype(float) + 2**-6), limit)
+        solved = exact.any(axis=1)
+        chosen[runs[solved]], clipped[runs[solved]] = exact[solved], False
+        return chosen, clipped

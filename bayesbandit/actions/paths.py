@@ -71,7 +71,11 @@ class Paths(ActionSpace):
         self.acyclic = graph.is_directed() and not has_cycle(arcs)
         arcs = arcs.forward()
         self._arcs = (arcs if self.acyclic else without_dead_ends(arcs)).renumbered()
-        self._solver = (AcyclicSolver if self.acyclic else CyclicSolver)(self._arcs, self.size)
+        self._solver = (
+            AcyclicSolver(self._arcs, self.size)
+            if self.acyclic
+            else CyclicSolver(self._arcs, self.size, graph.is_directed())
+        )
 
     def __repr__(self) -> str:
         return f"Paths({self.size} edges, from {self.source!r} to {self.target!r})"
@@ -119,7 +123,7 @@ class Paths(ActionSpace):
         scores = jax.lax.stop_gradient(jnp.asarray(scores))
         if scores.shape != (self.size,):
             raise ValueError(f"Expected {self.size} scores, one an edge, not shape {scores.shape}.")
-        return self._solver.best(key, -scores.astype(jnp.promote_types(scores.dtype, jnp.float32)))
+        return self._solver.best(key, -scores.astype(float))
 
     def random(self, key: jax.Array) -> jax.Array:
         """Draw a route: uniformly if `acyclic`, else the shortest under random costs."""

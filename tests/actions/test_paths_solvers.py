@@ -98,8 +98,7 @@ def check_best_is_cheapest(seed, graph):
     shape = (16, paths.size)
     wide = np.exp(8 * rng.normal(size=shape))
     costs = [rng.integers(0, 3, shape), rng.random(shape), wide, np.zeros(shape)]
-    if paths.acyclic:
-        costs += [rng.normal(size=shape), rng.integers(-2, 2, shape)]
+    costs += [rng.normal(size=shape), rng.integers(-2, 2, shape)]
     costs = np.concatenate(costs).astype(np.float32).astype(float)
     choice = best(paths, costs)
     assert as_set(choice.action) <= as_set(routes)
@@ -158,13 +157,6 @@ def test_random_with_cycles_is_shortest_under_log_normal_costs(diamond):
     costs = np.random.default_rng(0).lognormal(0, 2, (400_000, 5))
     shares = np.bincount((costs @ routes.T).argmin(1)) / len(costs)
     assert_follows(jax.jit(jax.vmap(diamond.random))(keys(8000)), routes, shares)
-
-
-def test_negative_costs_clip_on_a_graph_with_cycles(diamond):
-    # In the order sa, sb, ab, at, bt. Unclipped, s-a-b-t would win the first row.
-    choice = best(diamond, [[1, 3, -9, 1, 2], [1, 3, 9, 1, 2]])
-    assert choice.clipped.tolist() == [True, False]
-    assert diamond.decode(choice.action[0]) == (("s", "a"), ("a", "t"))
 
 
 @pytest.mark.parametrize("name", ["lopsided", "diamond"])
