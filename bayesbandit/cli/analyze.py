@@ -1,16 +1,18 @@
 """`bayesbandit analyze`: the posterior from a log of past outcomes."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import jax
 import typer
 
 import bayesbandit as bb
 from bayesbandit.cli import options, output
 from bayesbandit.cli.loading import load
 from bayesbandit.io import read_table
-from bayesbandit.io.headers import fold
+from bayesbandit.io.names import arm_labels, refuse_totals
 from bayesbandit.policies.base import check_number
 
 if TYPE_CHECKING:
@@ -18,11 +20,10 @@ if TYPE_CHECKING:
 
 MOST_ARMS = 100_000
 _MOST_PLOTTED = 100
-_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def analyze(
-    log: Annotated[Path, typer.Argument(help="A CSV or Parquet file, one row an outcome.")],
+    log: Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet file, one row an outcome.")],
     action: Annotated[str, typer.Option(help="The column of arms.")] = "action",
     y: Annotated[
         str, typer.Option(help="The column of outcomes; several as y_a=COLUMN,y_b=COLUMN.")
@@ -36,7 +37,7 @@ def analyze(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="FILE.py:NAME of a Problem, or of a model of the sorted arms."),
+        typer.Option(help="FILE.py:NAME of a Problem, or of a model of the arms in natural order."),
     ] = None,
     level: Annotated[float, typer.Option(help="The intervals' probability.")] = 0.95,
     check: Annotated[bool, typer.Option("--check", help="Test the model against the log.")] = False,
@@ -54,7 +55,7 @@ def analyze(
         raise bb.ModelError(f"--prior needs two positive numbers, not {a:g} and {b:g}.")
     problem: Any = None if model is None else load(model)
     if not isinstance(problem, bb.Problem):
-        arms = _arms(log, action)
+        arms = _arms(log, action, y, trials)
         function = bb.models.beta_bernoulli(arms, a=a, b=b) if model is None else problem
         problem = bb.Problem(function, arms)
     agent = bb.Agent(problem, bb.Thompson(), seed=seed)
@@ -100,24 +101,22 @@ def analyze(
         print("\nSaved", ", ".join(files))
 
 
-def _arms(log: Path, column: str) -> bb.Arms:
-    table = read_table(log, [column])
-    codes, labels = table.labels(column)
-    last = labels[codes[-1]] if len(codes) > 1 and (codes == codes[-1]).sum() == 1 else None
-    if fold(last) in _TOTALS:
-        raise bb.DataError(
-            f"{table.where(len(codes) - 1)}: {last!r} looks like a row of totals. Remove it, or if "
-            "it is an arm, move it up."
-        )
+def _arms(log: Path, column: str, y: str, trials: str | None) -> bb.Arms:
+    # A comma in `y` may be part of one name, and only the model can say.
+    amounts = dict.fromkeys(jax.tree.leaves([y, _columns(y, True), trials]))
+    needed = [column, *(amounts if _columns(y, True) == y else ())]
+    table, sums = read_table(log, needed, [*amounts]), []
+    for name in filter(table.__contains__, amounts):
+        with suppress(bb.DataError):  # Lists sum to nothing, and slips are reported later.
+            sums.append(table.numbers(name, allow_blank=True, count=True))
+    refuse_totals(table, column, sums)
+    labels = arm_labels(table, column)
     if not 0 < len(labels) <= MOST_ARMS:
         raise bb.DataError(
             f"{log}: the column {column!r} has {len(labels):,} different values; 1 to "
             f"{MOST_ARMS:,} arms can be analysed."
         )
-    # Whole numbers become integers only if that loses nothing: "007" stays text.
-    if all(isinstance(x, str) and x.isascii() and x.isdigit() and str(int(x)) == x for x in labels):
-        labels = [int(label) for label in labels]
-    return bb.Arms(sorted(labels))
+    return bb.Arms(labels)
 
 
 def _columns(names: str, several: bool) -> Any:

@@ -12,11 +12,12 @@ from bayesbandit.cli.simulate import Policies, chosen_policies
 from bayesbandit.io import match_labels, read_flow_costs
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.once import run_once
+from bayesbandit.numerics.precision import precision
 from bayesbandit.policies.base import check_number
 
 
 def route(
-    network: Annotated[Path, typer.Argument(help="A TNTP, CSV or GraphML network.")],
+    network: Annotated[Path, typer.Argument(help="A TNTP, GraphML, GMNS or CSV network.")],
     source: Annotated[str, typer.Option(help="The node where trips start.")],
     target: Annotated[str, typer.Option(help="The node where trips end.")],
     truth: Annotated[
@@ -24,6 +25,9 @@ def route(
     ] = None,
     nodes: Annotated[Path | None, typer.Option(help="A file of the nodes' coordinates.")] = None,
     undirected: Annotated[bool, typer.Option("--undirected", help="Links run both ways.")] = False,
+    time: Annotated[
+        str | None, typer.Option(help="The column or attribute of free-flow times.")
+    ] = None,
     spread: Annotated[float, typer.Option(help="Prior sd of a link's log mean time.")] = 0.5,
     noise: Annotated[float, typer.Option(help="Sd of the log time of one crossing.")] = 0.5,
     policy: Policies = None,
@@ -38,7 +42,7 @@ def route(
     check_number("--spread", spread, 1e-6, 10)
     check_number("--noise", noise, 1e-6, 10)
     policies = chosen_policies(policy)
-    graph = bb.read_network(network, nodes=nodes, directed=not undirected)
+    graph = bb.read_network(network, nodes=nodes, directed=False if undirected else None, time=time)
     try:
         paths = bb.Paths(graph, *(_node(graph, name) for name in (source, target)))
     except bb.ModelError as error:
@@ -106,7 +110,7 @@ def route(
     for name, edges in (routes | learned).items():
         facts = described(edges)
         stops = " > ".join(map(str, facts.pop("nodes")))
-        times = ", ".join(f"{key.replace('_', ' ')} {time:.6g}" for key, time in facts.items())
+        times = ", ".join(f"{key.replace('_', ' ')} {x:.6g}" for key, x in facts.items())
         print(f"  {name} ({times}): {stops}")
     print("\nSaved", ", ".join(files))
 
@@ -124,4 +128,6 @@ def _learned(paths: bb.Paths, result: Any, name: str, one_truth: bool) -> Any:
 
 
 def _quickest(paths: bb.Paths, times: np.ndarray) -> Any:
-    return paths.decode(run_once(lambda x: paths.best(as_key(seed_words(0)), x).action, -times))
+    with precision():
+        action = run_once(lambda x: paths.best(as_key(seed_words(0)), x).action, -times)
+    return paths.decode(action)

@@ -1,6 +1,7 @@
 """Opening files, with each failure as a one-line `DataError`."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from bayesbandit.errors import DataError
 FilePath = str | os.PathLike[str]
 # Makes the error for a column's cell from its row, counted from 0, and the cause.
 Fault = Callable[[int, str], DataError]
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -25,15 +28,18 @@ def opening(path: FilePath) -> Iterator[Path]:
 
 
 def read_text(path: FilePath) -> str:
-    """The file's text, with every line ending turned into a line feed."""
-    try:
-        with opening(path) as file:
-            return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        row = len(error.object[: error.start + 1].splitlines())
-        raise DataError(
-            f"{path}, row {row}: this is not UTF-8 text. Save the file as text in UTF-8."
-        ) from None
+    """The file's text, with accents composed and every line ending turned into a line feed."""
+    from charset_normalizer import from_bytes
+
+    with opening(path) as file:
+        # A sample of one byte leaves the choice to what decodes. Judged as prose, a short table
+        # in UTF-8 can lose to its own misreading in cp1252.
+        match = from_bytes(file.read_bytes(), steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
+    text = "\0" if match is None else str(match)
+    if "\0" in text[:20]:
+        raise DataError(f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252. Save it so.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    return unicodedata.normalize("NFC", text)
 
 
 def one_line(error: Exception) -> str:

@@ -3,31 +3,32 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,4})?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+from bayesbandit.io.numerals import NUMBER, TRUTH, UNIT
+
+_INVISIBLE = dict.fromkeys(map(ord, "\0\xad\u200b\u200e\u200f\u2060\ufeff"))
 
 
 def match_labels(distinct: Iterable[Any], labels: Iterable[Any]) -> list[int | None]:
     """The place of each value among `labels`; None if there is none, or more than one.
 
-    An equal label wins. Otherwise text matches the number or other object that it spells. Two
-    texts are never compared as numbers, so "007" is not "7".
+    An equal label wins. Otherwise text matches text in another case or spacing, or the number or
+    other object that it spells. Two texts are never compared as numbers, so "007" is not "7".
 
-    >>> match_labels([1.0, 0, 7], ["0", "1"])
-    [1, 0, None]
-    >>> match_labels(["1.0", "0"], [0, 1])
+    >>> match_labels([1.0, 0, 7, "dark  RED"], ["0", "1", "Dark red"])
+    [1, 0, None, 2]
+    >>> match_labels(["1.0", "$1,200"], [1200, 1])
     [1, 0]
     """
     labels = list(labels)
-    equal = defaultdict(list)
+    equal = defaultdict(set)
     for place, label in enumerate(labels):
-        equal[label].append(place)
+        equal[label].add(place)
 
-    spelled: dict[tuple[bool, Hashable], list[int]] = {}
+    spelled: dict[Hashable, set[int]] = defaultdict(set)
     matches = []
     for value in distinct:
         try:
@@ -35,36 +36,40 @@ def match_labels(distinct: Iterable[Any], labels: Iterable[Any]) -> list[int | N
         except TypeError:  # Unhashable, so equal to no label.
             places = None
         if places is None:
-            spelled = spelled or _index(labels)
-            is_text = isinstance(value, str)
-            places = spelled.get((not is_text, _meaning(value)), [])
-            if is_text:
-                places = spelled.get((True, (tidy(value),)), places)
-        matches.append(places[0] if len(places) == 1 else None)
+            for place, label in enumerate(() if spelled else labels):
+                for key in _keys(label, isinstance(label, str)):
+                    spelled[key].add(place)
+            keys = _keys(value, not isinstance(value, str))
+            found = [(key[0], spelled[key]) for key in keys if key in spelled]
+            places = {place for rank, some in found if rank == found[0][0] for place in some}
+        matches.append(next(iter(places)) if len(places) == 1 else None)
     return matches
 
 
 def tidy(text: str) -> str:
-    """Text without the differences that nobody can see: padding, and how accents are stored."""
-    return unicodedata.normalize("NFC", text.strip().rstrip("\0"))
+    """Text without the differences that nobody can see, in spaces and in how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
-def _index(labels: list[Any]) -> dict[tuple[bool, Hashable], list[int]]:
-    """Places by (whether the label is text, its meaning); text also by its tidied self."""
-    index = defaultdict(list)
-    for place, label in enumerate(labels):
-        is_text = isinstance(label, str)
-        index[is_text, _meaning(label)].append(place)
-        if is_text:
-            index[True, (tidy(label),)].append(place)
-    return index
+def plain(text: str) -> str:
+    """Text without its case, its spaces and the width of its letters."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold().replace(" ", "")
 
 
-def _meaning(value: Any) -> Hashable:
-    """What a value has in common with the texts that spell it. Decimal keeps long ids exact."""
-    text = tidy(str(value))
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    if _NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text):
-        return Decimal(text.replace(",", "."))
-    return text
+def _meanings(value: Any) -> set[Hashable]:
+    """The numbers that a value may spell, or else its text. Decimal keeps long ids exact."""
+    text = tidy(str(value)).lower()
+    bare = re.sub(rf"^{UNIT} ?| ?{UNIT}$", "", text.replace("−", "-"))
+    # A number's own point is a decimal point.
+    marks = [x for x in (".," if isinstance(value, str) else ".") if re.fullmatch(NUMBER[x], bare)]
+    digits = (re.sub(rf"[^\w{mark}+-]", "", bare).replace(",", ".") for mark in marks)
+    return {*map(Decimal, digits)} or {TRUTH.get(text, text)}
+
+
+def _keys(value: Any, side: bool) -> Iterator[tuple[Any, ...]]:
+    """What a value may share with a label, by rank. `side` says whether the label is text."""
+    if isinstance(value, str):
+        yield 0, tidy(value)
+        yield 1, plain(value)
+    for meaning in _meanings(value):
+        yield 2, side, meaning

@@ -1,8 +1,7 @@
-"""Road networks from TNTP, edge lists and GraphML."""
-
-from __future__ import annotations
+"""Road networks from TNTP, GraphML and tables of links."""
 
 import math
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from bayesbandit.errors import BanditWarning, DataError
 from bayesbandit.io import tntp
 from bayesbandit.io.files import FilePath, quoted
-from bayesbandit.io.graphml import read_graphml
 from bayesbandit.io.labels import match_labels
-from bayesbandit.io.links import TIME, build_graph, read_edge_list
+from bayesbandit.io.links import FROM, TO, build_graph, link_times, table_links, time_columns
 from bayesbandit.io.tables import read_table
 
 if TYPE_CHECKING:
@@ -24,35 +22,51 @@ _Y = ("y", "y_coord", "lat", "latitude")
 
 
 def read_network(
-    path: FilePath, *, nodes: FilePath | None = None, directed: bool | None = None
-) -> nx.Graph:
+    path: FilePath,
+    *,
+    nodes: FilePath | None = None,
+    directed: bool | None = None,
+    time: str | None = None,
+) -> "nx.Graph":
     """Read a networkx graph whose edges have a float `time`.
 
-    `path` is a `.tntp` file, a `.graphml` file, or else an edge list with the columns from, to and
-    time. The result is a multigraph only if there are parallel links. A link with an infinite time
-    is closed, and left out. Zones have `through=False`.
+    `path` is a `.tntp` file, a `.graphml` file, or else a table of links with the columns from, to
+    and time, as in GMNS. `time` names another column or attribute for the times. The result is a
+    multigraph only if there are parallel links. A link with an infinite time, or with no time and
+    no capacity, is closed and left out. Zones have `through=False`.
 
     `nodes` names a TNTP node file or a table of node, x and y, which become node attributes. For
-    `NAME_net.tntp` it defaults to `NAME_node.tntp`, if that exists. An edge list is directed
-    unless `directed=False`; the other formats say for themselves.
+    `NAME_net.tntp` it defaults to `NAME_node.tntp`, if that exists. A table's links are one-way,
+    unless `directed=False` or its column `directed` is false. Other formats say for themselves.
     """
     if tntp.is_tntp(path):
-        graph = _from_tntp(path)
+        if time is not None:
+            raise DataError(f"{path}: a TNTP link's time is its fifth value, so it takes no name.")
+        file = tntp.File(path)
+        links = file.links()
+        numbers = sorted({node for ends in links.ends for node in ends})
+        first = file.setting("FIRST THRU NODE", min(numbers, default=0))
+        names: dict[Any, dict] = {x: {"through": False} if x < first else {} for x in numbers}
+        graph = build_graph(path, links, names, directed=True)
     elif Path(path).suffix.lower() in (".graphml", ".xml"):
-        graph = read_graphml(path)
-    else:
-        links = read_edge_list(path, TIME)
-        # Tails come first, so that the graph's edges keep the file's order where they can.
-        names: dict[Any, dict] = {ends[side]: {} for side in (0, 1) for ends in links.ends}
-        graph = build_graph(path, links, names, directed=directed is None or directed)
-    if directed is not None and directed != graph.is_directed():
-        raise DataError(
-            f"{path}: the file is {'un' * directed}directed, so directed={directed} cannot apply."
-        )
+        from bayesbandit.io.graphml import read_graphml
 
+        graph = read_graphml(path, time)
+    else:
+        needed, optional = time_columns(time)
+        table = read_table(path, [FROM, TO, *needed], [*optional, "directed"])
+        links = table_links(table, link_times(table, time), one_way := directed is None or directed)
+        # Tails come first, so that the graph's edges keep the file's order where they can.
+        names = {ends[side]: {} for side in (0, 1) for ends in links.ends}
+        graph = build_graph(path, links, names, directed=one_way)
+    if directed is not None and directed != graph.is_directed():
+        raise DataError(f"{path}: the file is {'un' * directed}directed, but {directed=}.")
+
+    endings = ("_node.tntp", "_nodes.tntp", "_Node.tntp", "_Nodes.tntp")
+    siblings = (Path(re.sub(r"(?i)_net\.tntp$", ending, str(path))) for ending in endings)
     if nodes is not None:
         _place(graph, nodes)
-    elif sibling := _node_file(Path(path)):
+    elif sibling := next((x for x in siblings if x != Path(path) and x.is_file()), None):
         try:
             _place(graph, sibling)
         except DataError as error:  # Nobody asked for this file, so it must not stop the work.
@@ -60,43 +74,20 @@ def read_network(
     return graph
 
 
-def _from_tntp(path: FilePath) -> nx.Graph:
-    links, first_through = tntp.read_links(path)
-    nodes = {
-        node: {"through": False} if first_through is not None and node < first_through else {}
-        for node in sorted({node for ends in links.ends for node in ends})
-    }
-    return build_graph(path, links, nodes, directed=True)
-
-
-def _node_file(path: Path) -> Path | None:
-    if path.name.lower().endswith("_net.tntp"):
-        for ending in ("_node.tntp", "_nodes.tntp", "_Node.tntp", "_Nodes.tntp"):
-            sibling = path.with_name(path.name[: -len("_net.tntp")] + ending)
-            if sibling.is_file():
-                return sibling
-    return None
-
-
-def _place(graph: nx.Graph, path: FilePath) -> None:
+def _place(graph: "nx.Graph", path: FilePath) -> None:
     """Give `x` and `y` to the nodes that the file places. It may list other nodes too."""
-    if tntp.is_tntp(path):
-        rows = tntp.read_coordinates(path)
-    else:
-        table = read_table(path, [_NODE, _X, _Y])
-        codes, distinct = table.labels("node")
-        xs, ys = (table.numbers(axis, allow_blank=True).tolist() for axis in "xy")
-        rows = list(zip((distinct[code] for code in codes), xs, ys, strict=True))
-
-    nodes = list(graph)
-    found: dict[Any, dict[str, float]] = {}
-    for place, (name, x, y) in zip(match_labels((r[0] for r in rows), nodes), rows, strict=True):
-        if place is None or not (math.isfinite(x) and math.isfinite(y)):
+    is_tntp = tntp.is_tntp(path)
+    table = (
+        tntp.File(path).table("node", "x", "y") if is_tntp else read_table(path, [_NODE, _X, _Y])
+    )
+    (codes, names), nodes = table.labels("node"), list(graph)
+    places, found = match_labels(names, nodes), dict[Any, dict[str, float]]()
+    xs, ys = (table.numbers(axis, allow_blank=True).tolist() for axis in "xy")
+    for code, x, y in zip(codes, xs, ys, strict=True):
+        if (place := places[code]) is None or not math.isfinite(x + y):
             continue
-        point = {"x": x, "y": y}
-        if found.setdefault(nodes[place], point) != point:
-            raise DataError(f"{path}: node {quoted(name)} is given two different places.")
+        if found.setdefault(nodes[place], point := {"x": x, "y": y}) != point:
+            raise DataError(f"{path}: node {quoted(names[code])} is given two different places.")
     if not found:
         raise DataError(f"{path}: the file places none of the network's nodes.")
-    for node, point in found.items():
-        graph.nodes[node].update(point)
+    graph.add_nodes_from(found.items())

@@ -2,116 +2,99 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesbandit.errors import DataError
-from bayesbandit.io.files import quoted
+from bayesbandit.io.files import Fault, quoted
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    import pandas as pd
 
-_PROBE = 200
-_NUMBER = r"^[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)$"
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_GROUPED = r"^[+-]?\d{1,3}([.,'’\pZ]\d{2,3})*[.,'’\pZ]\d{3}([.,]\d+)?$"  # noqa: RUF001
+TRUTH = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
+UNIT = r"(?:[a-z]{0,2}[$£€¥₹₩₽₺₪₫₱฿]|usd|eur|gbp|chf|kr|zł|%)"
+_MISSING = ["na", "n/a", "#n/a", "nan", "null"]
+_SPACE = "[ \xa0\u2009\u202f]"
+_OTHER = {".": ",", ",": "."}
+
+
+def _number(mark: str) -> str:
+    """A number with this decimal mark. Digits group in threes, or in twos as in India."""
+    groups = (f"[{_OTHER[mark]}]", "['\u2019]", _SPACE)
+    whole = "|".join(rf"[1-9]\d{{0,2}}(?:{x}\d{{2,3}})*{x}\d{{3}}" for x in groups)
+    digits = rf"(?:\d+|{whole})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return rf"[+-]?(?:(?:{digits})(?:e[+-]?\d{{1,4}})?|inf|infinity)"
+
+
+NUMBER = {mark: _number(mark) for mark in ".,"}
 
 
 def parse_numbers(
-    cells: pa.ChunkedArray, fault: Callable[[int, str], DataError], *, plain_point: bool = True
+    cells: pd.Series,
+    fault: Fault,
+    separator: str = ",",
+    count: bool = False,
+    allow_blank: bool = False,
+    others: Iterable[pd.Series] = (),
 ) -> np.ndarray:
     """Float64 values of `cells`, with NaN for the blank ones.
 
-    `fault(row, cause)` makes the error to raise. Without `plain_point`, as in a file with
-    semicolons, 1.234 may be a thousand and more, and needs the rest of the column to settle it.
+    The decimal mark is the one under which the whole column reads. Where both do, as for 1,234,
+    it follows from the file's `separator`, from the column being a `count`, or from the `others`.
     """
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if (regular := _regular_numbers(cells, plain_point)) is not None:
-        return regular
-
-    codes, typed = factorise(cells)
-    text = pc.replace_substring(pc.ascii_lower(typed), "−", "-")
-
-    def matching(pattern: str) -> np.ndarray:
-        return pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
+    if separator == "," and cells.dtype == "str":
+        with suppress(ValueError):  # A cast that fails is slow, so the first rows go first.
+            for part in (cells.iloc[:100], cells):
+                quick = part.astype("float64[pyarrow]").to_numpy(np.float64, copy=True)
+            if not np.isnan(quick).any():
+                return quick
+    codes, typed = cells.astype(str).fillna("").factorize()
 
     def refuse(wrong: np.ndarray, cause: str) -> None:
         if wrong.any():
             row = int(wrong[codes].argmax())
-            raise fault(row, f"holds {quoted(typed[codes[row]].as_py())}, which {cause}")
+            raise fault(row, f"holds {quoted(typed[codes[row]])}, which {cause}")
 
-    for word, number in (("true", "1"), ("false", "0"), ("", "0")):
-        text = pc.if_else(pc.equal(text, word), number, text)
-    if (wrong := ~matching(_NUMBER)).any():
-        grouped = matching(_GROUPED)[wrong.argmax()]
-        refuse(wrong, "has thousands separators. Remove them" if grouped else "is not a number")
+    text, scale = typed, 1
+    if text.str.contains(r"[^\d.,e+-]").any():
+        text = text.str.strip().str.lower().str.replace("−", "-")
+        for word, number in (TRUTH | dict.fromkeys(_MISSING if allow_blank else (), "")).items():
+            text = text.where(text != word, number)
+        units = text.str.replace(f"^.*?({UNIT}).*$|^.*$", r"\1", regex=True)
+        unit = next((unit for unit in units.unique() if unit), "")
+        bare = (units == "") & ((unit != "%") | text.isin(["", "0"]))
+        refuse((units != unit) & ~bare, f"is not in {unit!r} as other rows are")
+        scale = 100 if unit == "%" else 1
+        text = text.str.replace(rf"^([-+(]?){UNIT}{_SPACE}?(.)", r"\1\2", regex=True)
+        text = text.str.replace(rf"(\d){_SPACE}?{UNIT}(\)?)$", r"\1\2", regex=True)
+        text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
 
-    comma, point, unsure = matching(","), matching(r"\."), matching(_EITHER_WAY)
-    has_comma, has_point = (comma & ~unsure).any(), (point & ~unsure).any()
-    ambiguous = (
-        "is ambiguous: the {} may mark decimals or thousands. Remove it if it marks thousands, "
-        "or else add a last 0"
-    )
-    if not has_comma:
-        refuse(comma, ambiguous.format("comma"))
-    elif not has_point:
-        refuse(point, ambiguous.format("point"))
-    else:
-        later = comma if comma.argmax() > point.argmax() else point
-        refuse(later, "has another decimal mark than the rows above. Use only commas or points")
-    if not (has_point or plain_point):
-        refuse(point, ambiguous.format("point"))
-
-    values = pc.cast(pc.replace_substring(text, ",", "."), pa.float64()).to_numpy()
-    blank = pc.equal(typed, "").to_numpy(zero_copy_only=False)
-    return np.where(blank, np.nan, values)[codes]
-
-
-def _regular_numbers(cells: pa.ChunkedArray, plain_point: bool) -> np.ndarray | None:
-    """The quick reading of a column whose first rows settle its decimal mark, or else None."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    head = cells.slice(0, _PROBE).to_pylist()
-    if not all(re.match(_NUMBER, text.strip().lower()) for text in head):
-        return None  # A cast that fails on every row is slow.
-    if any(text != text.strip() for text in head):
-        cells = pc.utf8_trim_whitespace(cells)
-    sure = "".join(text for text in head if not re.match(_EITHER_WAY, text.strip()))
-    point_is_decimal = "," not in sure and (plain_point or "." in sure)
-    if not point_is_decimal and any(b"." in _bytes(chunk) for chunk in cells.chunks):
-        return None
-    if "," in sure:
-        cells = pa.chunked_array(map(_with_points, cells.chunks), pa.string())
-    try:
-        values = np.require(pc.cast(cells, pa.float64()).to_numpy(), requirements="W")
-    except pa.ArrowInvalid:
-        return None
-    return None if np.isnan(values).any() else values
+    fits = _fits(text)
+    refuse(~(fits["."] | fits[","]), "is not a number")
+    marks = [mark for mark in fits if fits[mark].all()]
+    if not marks:
+        earlier = max(fits.values(), key=np.argmin)
+        refuse(~earlier, "has another decimal mark than the rows above. Use only commas or points")
+    if len(marks) == 2 and (unsure := text.str.contains("[.,]")).any():
+        seen = "," if text.str.contains(",").any() else "."
+        # Whole numbers can be printed with three decimals, but then all of them are.
+        padded = seen == ".,"[separator == ";"] and text.str.endswith(f"{seen}000").all()
+        if separator == "," and (seen == "." or typed.str.match("[-(]?[$£€¥₹]").any()):
+            marks = ["."]
+        elif count and not padded:
+            marks = [_OTHER[seen]]
+        else:
+            shown = [_fits(other.dropna().astype(str).drop_duplicates()) for other in others]
+            marks = [m for m in ".," if any(x[m].all() and not x[_OTHER[m]].all() for x in shown)]
+        remedy = f"Remove the {seen!r} if it marks thousands, or add a last 0 if it marks decimals"
+        refuse(unsure & (len(marks) != 1), f"is ambiguous. {remedy}")
+    text = text.str.replace(rf"[^\w{marks[0]}+-]", "", regex=True).str.replace(",", ".")
+    values = text.where(text != "").astype("float64[pyarrow]")
+    return values.to_numpy(np.float64, na_value=np.nan)[codes] / scale
 
 
-def _bytes(chunk: pa.StringArray) -> bytes:
-    """The cells' text end to end, which is several times quicker to search than cell by cell."""
-    return chunk.buffers()[2].to_pybytes()
-
-
-def _with_points(chunk: pa.StringArray) -> pa.StringArray:
-    import pyarrow as pa
-
-    text = pa.py_buffer(_bytes(chunk).replace(b",", b"."))
-    return pa.StringArray.from_buffers(len(chunk), chunk.buffers()[1], text, offset=chunk.offset)
-
-
-def factorise(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Codes, and the distinct stripped texts in order of first appearance."""
-    import pyarrow.compute as pc
-
-    raw = cells.dictionary_encode().combine_chunks()
-    stripped = pc.utf8_trim_whitespace(raw.dictionary).dictionary_encode()
-    codes = stripped.indices.to_numpy().astype(np.intp)[raw.indices.to_numpy()]
-    return codes, stripped.dictionary
+def _fits(text: pd.Index | pd.Series) -> dict[str, np.ndarray]:
+    """For each decimal mark, which cells are blank or numbers under it."""
+    return {mark: np.asarray(text.str.fullmatch(f"(?:{x})?")) for mark, x in NUMBER.items()}

@@ -107,6 +107,15 @@ def test_analyze_with_a_users_model(command):
     assert {row["action"]: row["mean"] for row in json.loads(out)["arms"]} == {"b": 4, "a": 1.5}
 
 
+def test_analyze_gives_a_model_its_arms_in_natural_order(command):
+    model = "import bayesbandit as bb\nsales = bb.models.poisson_demand([5, 10], shape=1, rate=1)"
+    log = "action,y\n$10.00,1\n$5.00,7\n"
+    flags = "--model m.py:sales --json".split()
+    _, out, _ = command("analyze", "log.csv", *flags, log_csv=log, m_py=model)
+    means = {row["action"]: row["mean"] for row in json.loads(out)["arms"]}
+    assert means == pytest.approx({"$5.00": 5 * 8 / 2, "$10.00": 10 * 2 / 2})
+
+
 def test_simulate_a_users_problem(command):
     flags = ["--policy", "Uniform", "--policy", "epsilon-greedy(0.1)", "--horizon", "50", "--json"]
     _, out, _ = command("simulate", "shop.py:problem", *flags, shop_py=SHOP)
@@ -130,6 +139,9 @@ def test_simulate_a_users_problem(command):
         ("analyze l.csv", {"l_csv": "action,y\n"}, "l.csv"),
         ("analyze l.csv --prior 0 1", {"l_csv": "action,y\na,1\n"}, "--prior needs"),
         ("analyze l.csv --trials n", {"l_csv": "action,y,n\na,1,9\nTotal,1,9"}, "row 3: 'Total'"),
+        ("analyze l.csv --trials n", {"l_csv": "action,y,n\nx,3,18\na,1,9\nb,2,9"}, "row 2: 'x'"),
+        ("analyze l.csv", {"l_csv": "action,y\nred,1\nRed,0"}, "row 3: 'Red'"),
+        ("route n.csv --source a --target d --time walk", {"n_csv": EDGES}, "no column 'walk'"),
         ("simulate shop.py:nothing", {"shop_py": SHOP}, "['problem']"),
         ("simulate shop.py:sales", {"shop_py": SHOP}, "bb.Problem"),
         ("simulate shop.py:problem", {"shop_py": "x = 1\n1 / 0"}, "shop.py, line 2"),

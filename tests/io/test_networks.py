@@ -69,8 +69,12 @@ def test_real_flows(shared, name):
         NET.replace("\t;", ";"),
         NET.replace("\t;", "\t0.15\t4\t;"),
         NET.replace("\t900\t7\t1.5", "\t\t7\t1.5"),
+        NET.replace("\t900\t7\t1.5", "\t1 900\t7\t1,5"),
+        NET.replace("900\t7\tinf", "0\t0\t"),
+        NET.replace("900\t7\tinf", "0\t0\t").replace("\t;", "\t0.15\t;"),
+        NET.replace("900\t7\tinf", "0\t0\t").replace("\t;", "\t0.15\t;").replace("\t", " "),
     ],
-    ids=["clean", "crlf", "spaces", "no end", "tight end", "extra columns", "empty cell"],
+    ids=range(11),
 )
 def test_tntp_as_it_is_found(write, text):
     graph = read_network(write("a_net.tntp", text))
@@ -90,8 +94,9 @@ def test_without_a_first_through_node_there_are_no_zones(write):
         "Roads\n\n" + EDGES.replace(",", ";").replace(".", ",").replace("\n", "\r\n;;\r\n"),
         EDGES.replace("from,to,time", "Source, Target, Travel Time"),
         EDGES.replace("1,2,", "1,2.0,"),
+        "from,to,time,capacity\n1,2,1.5,9\n2,9000000001,0,9\n1,9000000001,,0\n9000000001,1,4,9\n",
     ],
-    ids=["clean", "spreadsheet", "synonyms", "a float node"],
+    ids=["clean", "spreadsheet", "synonyms", "a float node", "closed with no time"],
 )
 def test_edge_lists(write, text):
     assert times(read_network(write("roads.csv", text))) == TIMES
@@ -114,26 +119,38 @@ def test_graphml_keeps_parallel_links_zones_and_places(tmp_path):
     assert graph.nodes[1] == {"x": 1.5, "y": 2, "through": False}
     del written.edges[1, 2, 0]["travel_time"]
     nx.write_graphml(written, tmp_path / "a.graphml")
-    with pytest.raises(DataError, match="edge '1' to '2': 'travel_time' is missing"):
+    with pytest.raises(DataError, match=r"edge .'1', '2'.: column 'travel_time' has no value"):
         read_network(tmp_path / "a.graphml")
 
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.tntp", NET.replace("1.5", "fast"), "row 6: the free-flow time 'fast' is not a number"),
-        ("a.tntp", NET.replace("1.5", "nan"), "row 6: .* not a number"),
+        ("a.tntp", NET.replace("1.5", "fast"), "row 6: column 'time' holds 'fast'"),
+        ("a.tntp", NET.replace("1.5", "nan"), "row 6: .* has no value"),
         ("a.tntp", NET.replace("1.5", "-1"), "row 6: the time -1 is negative"),
-        ("a.tntp", NET.replace("\t1\t2\t", "\t1\t2.5\t"), "row 6: node '2.5' is not a whole"),
+        ("a.tntp", NET.replace("\t1\t2\t", "\t1\t2.5\t"), "row 6: column 'to' is not a whole"),
         ("a.tntp", NET[:-7], "row 9: expected 5 values"),
         ("a.tntp", NET.replace("LINKS> 4", "LINKS> 5"), "cut short"),
         ("a.tntp", "", "no links"),
         ("a.csv", "from,to,time\n", "no links"),
-        ("a.csv", "from,to,length\n1,2,3\n", "row 1: no column 'time'"),
+        ("a.csv", "from,to,length\n1,2,3\n", "no 'time', .* --time"),
         ("a.csv", EDGES + "2,1,-3\n", "row 6: the time -3 is negative"),
         ("a.csv", EDGES + "2,#N/A,3\n", "row 6: .* '#N/A' is not a whole number"),
         ("a.csv", EDGES + "2,9E+09,3\n", "row 6: .* is not a whole number"),
         ("a.csv", EDGES + '2,"1,004",3\n', "row 6: .* is not a whole number"),
+        ("a.tntp", NET.replace("1.5", "").replace(";", "0.15"), "row 6: .* has no value"),
+        (
+            "a.tntp",
+            NET.replace("\t;", " 0.15 ;").replace("1.5", "").replace("\t", " "),
+            "row 6: expected 6",
+        ),
+        ("a.csv", EDGES + "2,1,\n", "row 6: .* has no value"),
+        ("a.csv", "from,to,time,capacity\n1,2,,900\n", "row 2: .* has no value"),
+        ("a.csv", "from,to,time,directed\n1,2,3,2\n", "row 2: column 'directed' must be true"),
+        ("a.csv", "from,to,time\nOld Mill,b,1\nb,OldMill,1\n", "row 3: 'OldMill' .* 'Old Mill'"),
+        ("a.csv", "from,to,time\na,Ring,1\nRING,b,1\n", "row 3: 'RING' .* 'Ring'"),
+        ("a.csv", EDGES + "Gesamt,-,5.5\n", "row 6: .* a row of totals"),
         ("a.graphml", "<graphml>", "not valid GraphML"),
     ],
     ids=lambda value: repr(value)[-20:],
@@ -159,7 +176,7 @@ def test_coordinates(write):
         read_network(net, nodes=broken)
 
 
-@pytest.mark.parametrize("closed", ["", "1,2,99\n"])
+@pytest.mark.parametrize("closed", ["", "1,2,99\n", "1,2,\n"])
 def test_parallel_links_take_their_costs_in_order_around_a_closed_one(write, closed):
     graph = read_network(write("a.csv", "from,to,time\n1,2,1\n1,2,inf\n1,2,2\n"))
     costs = read_flow_costs(write("b.csv", f"from,to,cost\n1,2,10\n{closed}1,2,20\n"), graph)
@@ -173,7 +190,7 @@ def test_parallel_links_take_their_costs_in_order_around_a_closed_one(write, clo
         ("1 2 0 5\n2 3 0 5\n3 1 0 5\n", "row 4: the link from 3 to 1 is not in the network"),
         ("1 2 0 5\n1 2 0 5\n", "row 3: .* more often"),
         ("1 2 0 5\n2 3 0 inf\n", "row 3: .* must be finite"),
-        ("1 2 0 5\n2 3 5\n", "row 3: 3 values where the first row has 4"),
+        ("1 2 0 5\n2 3 5\n", "row 3: expected 4 values"),
     ],
 )
 def test_flows_that_do_not_fit(write, rows, message):
@@ -181,3 +198,35 @@ def test_flows_that_do_not_fit(write, rows, message):
         read_flow_costs(
             write("a.tntp", "From To Volume Cost\n" + rows), nx.DiGraph([(1, 2), (2, 3)])
         )
+
+
+GMNS = (
+    "link_id,from_node_id,to_node_id,directed,length,free_speed,capacity\n"
+    "1,2,1,FALSE,3,30,900\n2,1,3,TRUE,5,50,900\n3,3,2,TRUE,5,0,900\n4,3,4,FALSE,1,,0\n"
+)
+
+
+def test_gmns_links_run_as_their_rows_say(write):
+    graph = read_network(path := write("link.csv", GMNS))
+    assert graph.is_directed() and set(graph) == {1, 2, 3, 4}
+    assert times(graph) == {(2, 1): 0.1, (1, 2): 0.1, (1, 3): 0.1}
+    assert times(read_network(path, time="length"))[4, 3] == 1
+    assert not read_network(path, directed=False).is_multigraph()
+    flows = write("flow.csv", "from,to,directed,cost\n1,2,0,7\n1,3,1,8\n")
+    assert read_flow_costs(flows, graph) == {(2, 1): 7, (1, 2): 7, (1, 3): 8}
+
+
+def test_osmnx_times_are_seconds_or_the_attribute_named(tmp_path):
+    written, path = nx.MultiDiGraph(), tmp_path / "town.graphml"
+    written.add_edge(1, 2, length="500.0", speed_kph="30.0", walk="360", osmid="[7, 8]")
+    written.add_edge(2, 1, length="500.0", capacity="0")
+    nx.write_graphml(written, path)
+    assert times(read_network(path)) == {(1, 2): pytest.approx(60)}
+    assert times(read_network(path, time="walk")) == {(1, 2): 360}
+    with pytest.raises(DataError, match=r"no column 'cycle'.* 'walk'"):
+        read_network(path, time="cycle")
+
+
+def test_spaces_that_nobody_can_see_make_no_new_node(write):
+    graph = read_network(write("a.csv", "from,to,time\na,Old  Mill,1\nOld\xa0Mill ,b,2\n"))
+    assert times(graph) == {("a", "Old Mill"): 1, ("Old Mill", "b"): 2}

@@ -48,6 +48,16 @@ SAVED = {
     .replace("1234.5", '"1234,5"')
     .replace("-0.25", '"-,25"'),
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "yes and no": CLEAN.replace(",1,", ",Yes,").replace(",0,", ",NO,"),
+    "windows": CLEAN.encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "dollars": 'arm,click,spend\nred,1,"$1,234.50"\ngrün,0,($0.25)\nred,0,$3\n',
+    "euros": "arm;click;spend\nred;1;1.234,50 €\ngrün;0;-0,25\xa0€\nred;0;3 €\n".encode("cp1252"),
+    "space before quotes": CLEAN.replace(",", ", ").replace("1234.5", '"1,234.5"'),
+    "trailing separators below the header": CLEAN.replace("\n", ",\n").replace("d,\n", "d\n"),
+    "header of two lines": CLEAN.replace("\n", ",x\n").replace(",x", ',"a\nnote"', 1),
+    "open quote in the title": '"Spring, 12 inch\n' + CLEAN,
+    "repeated spaces": CLEAN.replace("red,0", "red\u200b ,0"),
     "decomposed accent": CLEAN.replace("ü", "u\u0308"),
 }
 
@@ -68,22 +78,30 @@ def test_frames_and_parquet_give_the_same_rows(tmp_path):
     ("text", "message"),
     [
         ("", "the file is empty"),
-        (CLEAN.encode("cp1252"), "row 3: this is not UTF-8"),
-        (CLEAN.encode("utf-16"), "row 1: this is not UTF-8"),
+        (CLEAN.encode("utf-32"), "this is not text in UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\r\x81", "this is not text in UTF-8"),
         (",item,sold\n0,a,1\n1,b,0\n", "row 1: no column 'arm'. The columns are: 'item', 'sold'"),
         (CLEAN.replace("arm", "item"), "row 1: no column 'arm'. The columns are: 'item', 'click'"),
         ("arm,click,spend,click\nred,1,2,0\n", "duplicate column 'click'"),
-        ("Title\n\n" + CLEAN + "\n,,\nred,yes,1\n", "row 9: column 'click' holds 'yes'"),
+        ("Title\n\n" + CLEAN + "\n,,\nred,maybe,1\n", "row 9: column 'click' holds 'maybe'"),
         (CLEAN + '"two\nlines",1,1\nred,1,\n', "row 7: column 'spend' is blank"),
         (CLEAN + ",1,1237\n", "row 5: column 'arm' is blank"),
         (CLEAN + "red,NaN,1\n", "row 5: column 'click' holds 'NaN'"),
         (CLEAN + "red,1,2,5\n", "row 5: 4 cells where the header has 3"),
         (CLEAN + "red,1", "row 5: 2 cells"),
         (CLEAN + 'red,1,"2\nred,1,2\n', "row 5: a quotation mark is never closed"),
-        (CLEAN + 'red,1,"1,234.5"\n', "row 5: .* thousands separators"),
+        (CLEAN + 'red,"1,2\nred,1,2\n', "row 5: a quotation mark is never closed"),
+        (CLEAN + '"red,1,2\nred,1,2\n', "row 5: a quotation mark is never closed"),
+        ("arm,click,spend\nred,1,2,\nred,1,2,5\n", "row 3: 4 cells"),
+        ("arm,click,spend\nred,1,2,5\nred,1,2\n", "row 2: 4 cells"),
+        (CLEAN + 'red,1,"12,34.5"\n', "row 5: .* not a number"),
+        (CLEAN + "red,1,$3\nred,1,€3\n", "row 6: .* is not in '\\$'"),
+        (CLEAN + "red,1,3%\n", "row 2: .* is not in '%'"),
+        (CLEAN + "red,1,$\n", "row 5: .* not a number"),
+        ('arm,click,spend\nred,1,"1,234"\n', "row 2: .* ambiguous"),
+        ("arm\tclick\tspend\nred\t1\t24.000\n", "row 2: .* ambiguous"),
         ("arm;click;spend\nred;1;1.234\n", "row 2: .* ambiguous"),
         ("arm;click;spend\nred;1;1,234\n", "row 2: .* ambiguous"),
-        (SEMICOLONS + "red;1;2,5\n" * 300 + "red;1;1.234\n", "row 305: .* ambiguous"),
         (SEMICOLONS + "red;1;2.5\n", "row 5: .* another decimal mark"),
     ],
     ids=lambda value: repr(value)[-30:],
@@ -101,7 +119,8 @@ def test_sources_that_are_no_tables(tmp_path):
         (tmp_path / "absent.csv", "no such file"),
         (tmp_path, "a directory"),
         (write(tmp_path, CLEAN, "log.parquet"), "not a readable Parquet file"),
-        (write(tmp_path, CLEAN, "log.xlsx"), "Save it as plain CSV"),
+        (write(tmp_path, CLEAN, "log.xlsx"), "not a readable workbook"),
+        (write(tmp_path, CLEAN, "log.csv.gz"), "Save it as plain CSV"),
         (ROWS, "got list"),
     ]:
         with pytest.raises(DataError, match=message):
@@ -142,10 +161,9 @@ def test_what_the_csv_module_writes_reads_back(tmp_path_factory, data, separator
     assert rows(path) == data
 
 
-def test_a_file_of_several_blocks_with_decimal_commas(tmp_path):
-    values = np.random.default_rng(0).normal(size=250_000)
+def test_a_large_file_with_decimal_commas(tmp_path):
+    values = np.random.default_rng(0).normal(size=50_000)
     text = "arm;y\n" + "".join(f"a;{value}\n" for value in values.tolist()).replace(".", ",")
-    assert len(text) > 1 << 22
     np.testing.assert_array_equal(read_table(write(tmp_path, text), ["y"]).numbers("y"), values)
 
 
@@ -157,7 +175,13 @@ def test_a_file_of_several_blocks_with_decimal_commas(tmp_path):
         (["007", "7"], ["7"], [None, 0]),
         ([7], ["7", "007"], [None]),
         (["TRUE"], [False, True], [1]),
-        (["grün", "RED"], ["gru\u0308n", "red"], [0, None]),
+        (["grün", "RED"], ["gru\u0308n", "red"], [0, 1]),
+        (["a", "A", " A", "b "], ["a", "A"], [0, 1, 1, None]),
+        (["RED"], ["red", "Red"], [None]),
+        (["DarkRed", "dark\xa0 red"], ["Dark red"], [0, 0]),
+        (["$9.99", "14,99 €", "1,200"], [9.99, 14.99, 1200], [0, 1, 2]),
+        (["1,200"], [1.2, 1200], [None]),
+        (["Yes", "no"], [False, True], [1, 0]),
         (["9007199254740993"], [2**53, 2**53 + 1], [1]),
     ],
 )
@@ -174,3 +198,80 @@ def test_the_click_log(shared):
 @pytest.mark.parametrize("text", ["arm;click;spend", "arm,click,spend\n,,\n"])
 def test_a_header_alone_is_an_empty_table(tmp_path, text):
     assert rows(write(tmp_path, text)) == []
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "count", "values"),
+    [
+        (",", ['"24,000"', '"12,000"'], True, [24_000, 12_000]),
+        (";", ["24.000", "12.000"], True, [24_000, 12_000]),
+        ("\t", ["24.000", "950"], True, [24_000, 950]),
+        ("\t", ["1.234", "2.345"], True, [1234, 2345]),
+        (",", ["24.000", "12.000"], True, [24, 12]),
+        (",", ['"$1,234"', "$12"], False, [1234, 12]),
+        (",", ['"1,234"', '"1,234,567"'], False, [1234, 1_234_567]),
+        (",", ['"1,234"', '"0,500"'], False, [1.234, 0.5]),
+        (",", ['"12,34,567"', "1'234.5"], False, [1_234_567, 1234.5]),
+        (";", ["1.234", "2,5"], False, [1234, 2.5]),
+        (";", ["1 234,5", "1\u202f000"], False, [1234.5, 1000]),
+        ("\t", ["1.234", "2.5"], False, [1.234, 2.5]),
+        (",", ["12.5%", "0"], False, [0.125, 0]),
+        (",", ["-R$ 5", "R$-6"], False, [-5, -6]),
+    ],
+)
+def test_marks_where_the_column_leaves_one_reading(tmp_path, separator, cells, count, values):
+    text = "".join(f"a{separator}{cell}\n" for cell in ["n", *cells])
+    assert read_table(write(tmp_path, text), ["n"]).numbers("n", count=count).tolist() == values
+
+
+@pytest.mark.parametrize(("other", "value"), [("0.5", 1.25), ("0,5", 1250)])
+def test_another_column_can_show_the_decimal_mark(tmp_path, other, value):
+    table = read_table(write(tmp_path, f"y\tp\n1.250\t{other}\n"), ["y", "p"])
+    assert table.numbers("y").tolist() == [value]
+
+
+@given(
+    st.lists(st.integers(-(10**11), 10**11), min_size=1),
+    st.sampled_from([",.", ".,", " ,", "'.", "\xa0,"]),
+    st.sampled_from(["{}", "${}", "{} €", "CHF {}"]),
+)
+def test_formatted_amounts_read_back(cents, marks, form):
+    cells = [form.format(f"{x / 100:,.2f}".translate(str.maketrans(",.", marks))) for x in cents]
+    values = read_table(pd.DataFrame({"y": cells}), ["y"]).numbers("y")
+    assert values.tolist() == [x / 100 for x in cents]
+
+
+@given(
+    st.lists(st.text("aéüœã€µ™½“—", min_size=1), min_size=1, max_size=3),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_short_files_keep_their_letters(tmp_path_factory, words, encoding):
+    words = [f"x{word}x".replace("", " ").strip() for word in words]
+    path = write(tmp_path_factory.mktemp("log"), "\n".join(["arm", *words]).encode(encoding))
+    assert labels(read_table(path, ["arm"])) == words
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
+    path, frame = tmp_path / "log.xlsx", pd.DataFrame(ROWS, columns=["Arm", "click", "spend"])
+    frame = frame.astype({"click": bool}).assign(
+        code=[7, "007", 7.5], rate=[1.234, None, 2], day=pd.Timestamp("1970-01-02")
+    )
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"note": ["Spring"], "rank": [1]}).to_excel(book, sheet_name="Cover")
+        frame.assign(rank=1).to_excel(book, sheet_name="Log", startrow=2, startcol=1, index=False)
+    assert rows(path) == ROWS
+    table = read_table(path, ["code", "rate", "day"])
+    assert labels(table, "code") == ["7", "007", "7.5"]
+    assert table.seconds("day").tolist() == [86_400] * 3
+    np.testing.assert_array_equal(table.numbers("rate", allow_blank=True), [1.234, np.nan, 2])
+    with pytest.raises(DataError, match="row 5: column 'rate' is blank"):
+        table.numbers("rate")
+    with pytest.raises(DataError, match="'Cover' and 'Log' both"):
+        read_table(path, ["rank"])
+    with pytest.raises(DataError, match="row 3: no column 'y'"):
+        read_table(path, ["arm", "y"])
+
+
+def test_thousands_typed_as_text_in_a_workbook(tmp_path):
+    pd.DataFrame({"n": ["24.000", 950]}).to_excel(path := tmp_path / "log.xlsx")
+    assert read_table(path, ["n"]).numbers("n", count=True).tolist() == [24_000, 950]
