@@ -15,12 +15,14 @@ from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 
 CLIPPED = (
-    "A cost was negative, as under a Normal prior, and was clipped at zero to find a route on a "
-    "graph with cycles. Give costs a positive prior, such as LogNormal, to avoid this."
+    "A Thompson draw had a cycle of negative cost, among too many routes to list, so its negative "
+    "costs were clipped at zero. Give costs a positive prior, such as LogNormal, to avoid this."
 )
 FAILED = (
-    "The best action could not be found: a score was NaN or infinite, or the solver failed. Check "
-    "that the priors give valid arguments and finite expected rewards."
+    "The best action could not be found: a score was NaN or infinite, the solver failed, or a "
+    "graph with too many routes to list had a cycle of negative cost. Check that the priors give "
+    "valid arguments and finite expected rewards, and give costs on such a graph a positive "
+    "prior, such as LogNormal."
 )
 
 

@@ -10,6 +10,7 @@ from jax.scipy.special import ndtri
 
 from bayesbandit.actions.base import Choice
 from bayesbandit.errors import BanditWarning, ModelError
+from bayesbandit.inference.scores import FAR_TAIL
 from bayesbandit.policies import ellipsoid
 from bayesbandit.policies.base import IndexPolicy, check_number
 from bayesbandit.policies.turn import Turn, require_finite
@@ -36,7 +37,13 @@ class _Optimist(IndexPolicy):
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
         if self._searches(turn.problem):
             return self._search(key, turn)
-        return super().choose(key, state, turn)
+        if getattr(turn.actions, "acyclic", True):
+            return super().choose(key, state, turn)
+        # A bonus must not make a negative cycle out of costs that the posterior keeps positive.
+        first, second = jax.random.split(key)
+        index, law = self.index(first, state, turn), turn.law(first)
+        highest = law.upper(jnp.asarray(FAR_TAIL if "spread" in law.drawn else 1e-30))
+        return turn.best(second, jnp.where(highest <= 0, jnp.minimum(index, 0), index))
 
     def _searches(self, problem: Problem) -> bool:
         return problem.actions.kind == "vector"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from bayesbandit.actions.base import Choice
 from bayesbandit.policies.base import Policy, evenly
@@ -16,7 +17,9 @@ class Thompson(Policy):
 
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
         first, second = jax.random.split(key)
-        return turn.best(second, turn.draw(first))
+        choice = turn.best(second, turn.draw(first))
+        # A route that is best only for the clipped draw is still a fair way to explore.
+        return choice._replace(failed=jnp.logical_and(choice.failed, ~jnp.asarray(choice.clipped)))
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,8 @@ class Job:
             if extras or self.endings:
                 found = block.finish(numbers, truth, run, self.horizon)
                 extras |= {key: np.asarray(x)[:kept] for key, x in found.items()}
+        if np.any(extras.pop("unsolved", False)):
+            raise SolverError(f"After the last round of {name!r}: {FAILED}")
         return recorder.tally(extras | {"clipped": flags["clipped"]})
 
     @cached_property

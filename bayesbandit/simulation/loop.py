@@ -124,11 +124,12 @@ class Loop:
         law = turn.law(keys[2])
         low, median, high = jax.vmap(law.upper)(jnp.array([0.95, 0.5, 0.05]))
         mean = law.mean()
-        favourite = turn.best(keys[3], jnp.where(jnp.isfinite(mean).all(), mean, median)).action
+        favourite = turn.best(keys[3], jnp.where(jnp.isfinite(mean).all(), mean, median))
         covered, unsure = (low <= optimum.scores) & (optimum.scores <= high), low < high
         return {
-            "final_action": favourite,
-            "final_regret": world.regret(optimum, favourite),
+            "final_action": favourite.action,
+            "final_regret": world.regret(optimum, favourite.action),
+            "unsolved": jnp.logical_or(favourite.clipped, optimum.failed),
             "coverage": (covered & unsure).sum() / unsure.sum(),
         }
 

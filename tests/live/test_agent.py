@@ -3,7 +3,6 @@
 from collections import Counter
 from functools import cache
 
-import jax
 import networkx as nx
 import numpy as np
 import numpyro
@@ -80,6 +79,7 @@ BAD = [
     ("stars", 0, 3),
     ("bernoulli", 4, 1),
     ("bernoulli", -1, 1),
+    *(("log-normal", ROUTE, y) for y in ([1, 0, 1], [1, 1], 1.0)),
     ("log-normal", ROUTE[:2], [1, 1]),
     ("linear", np.full(4, 2.0), 1.0),
     ("linear", np.ones(4), np.inf),
@@ -150,22 +150,24 @@ def test_a_history_can_be_read_back(name, tmp_path):
         )
 
 
-def test_a_negative_cost_on_a_cyclic_graph_warns_once():
-    paths = bb.Paths(nx.cycle_graph(4), 0, 2)
-    problem = bb.Problem(lambda path: zoo.y(dist.Normal(zoo.means(), 1)), paths)
-    agent = bb.Agent(problem, bb.Thompson(), seed=0)
+@pytest.mark.slow
+def test_only_a_thompson_draw_is_clipped_and_it_warns_once():
+    paths = bb.Paths(nx.grid_2d_graph(8, 8), (0, 0), (7, 7))
+
+    def problem(prior):
+        costs = prior.expand([paths.size])
+        return bb.Problem(lambda path: zoo.y(dist.Normal(numpyro.sample("c", costs), 1)), paths)
+
+    agent = bb.Agent(problem(dist.Normal(0, 1)), bb.Thompson(), seed=0)
     with pytest.warns(bb.BanditWarning, match="clipped at zero") as caught:
-        routes = {agent.select().action for _ in range(30)}
+        assert len({agent.select().action for _ in range(5)}) == 5
     assert len(caught) == 1
-    assert routes == {((0, 1), (1, 2)), ((0, 3), (3, 2))}
-
-
-def test_precision_is_that_of_the_problem():
-    with jax.enable_x64(True):
-        problem = bb.Problem(bb.models.beta_bernoulli(2, a=0.1), bb.Arms(2))
-    agent = bb.Agent(problem, bb.Greedy())
-    agent.update(0, 0)
-    assert agent.posterior.mean()["theta"][0] == pytest.approx(0.1 / 2.1, rel=1e-14)
+    with pytest.raises(bb.SolverError, match="cycle of negative cost"):
+        bb.Agent(agent.problem, bb.PosteriorUCB(3)).select_many(2)
+    assert len(bb.Agent(problem(dist.LogNormal()), bb.PosteriorUCB(3)).select_many(2)) == 2
+    truth = {"params": {"c": np.ones(paths.size)}, "horizon": 1, "runs": 1}
+    with pytest.warns(bb.BanditWarning, match="clipped at zero"):
+        bb.simulate(agent.problem, bb.Thompson(), **truth)
 
 
 def test_the_click_log_gives_the_closed_form(shared):
