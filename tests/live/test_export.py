@@ -1,11 +1,13 @@
 """`to_arviz` against closed forms, and through ArviZ itself, of either major version."""
 
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from numpyro import handlers
 from scipy import stats
 
 import bayesbandit as bb
@@ -164,13 +166,73 @@ def test_a_sampled_posterior_gives_real_chains_on_faded_rows(tmp_path):
     assert data.sample_stats["diverging"].shape == (4, 1000)
     assert not data.sample_stats["diverging"].any() and data.sample_stats["energy"].std() > 0
 
-    particles, shares = agent.problem.posterior.particles(agent.posterior._belief())
+    with agent.problem.precision():
+        particles, shares = agent.problem.posterior.particles(agent.posterior._belief())
     particles, draws = np.asarray(particles["mean"]), pooled(data.posterior["mean"])
     points = np.concatenate([particles, draws])[:, None]
     gaps = np.asarray(shares) @ (particles <= points) - (draws <= points).mean(1)
     distance = data.particle_distance["mean"].sel(arm=LABELS)
     np.testing.assert_allclose(distance, np.abs(gaps).max(0), atol=1e-5)
     assert_survives_a_file(data, tmp_path)
+
+
+def test_forgetting_weights_stay_out_of_the_log_likelihood():
+    data = fed(bb.Problem(separate, ARMS, half_life=5)).posterior.to_arviz(seed=0)
+    draws = pooled(data.posterior["mean"])
+    assert_normal(draws, *closed_form(0.5 ** (np.arange(60)[::-1] / 5)))
+    expected = stats.norm.logpdf(Y, draws[:, ARM])
+    np.testing.assert_allclose(pooled(data.log_likelihood["y"]), expected)
+
+
+@pytest.mark.slow
+def test_a_scale_tempers_the_posterior_and_stays_out_of_the_log_likelihood():
+    powers = np.array([0.25, 1.0, 3.0])
+
+    def tempered(arm):
+        mean = numpyro.sample("mean", dist.Normal(0, 2).expand([3]))
+        with handlers.scale(scale=jnp.asarray(powers)[arm]):
+            numpyro.sample("y", dist.Normal(mean[arm], 1))
+
+    data = fed(bb.Problem(tempered, ARMS)).posterior.to_arviz(seed=0)
+    draws = pooled(data.posterior["mean"])
+    assert_normal(draws, *closed_form(powers[ARM]), size=1000)
+    expected = stats.norm.logpdf(Y, draws[:, ARM])
+    np.testing.assert_allclose(pooled(data.log_likelihood["y"]), expected)
+    assert_normal(pooled(data.posterior_predictive["y"]) - draws[:, ARM], 0, 1)
+
+
+@pytest.mark.slow
+def test_scaled_totals_are_predicted_at_their_own_rate():
+    def tempered(arm):
+        theta = numpyro.sample("theta", dist.Beta(1, 1).expand([3]))
+        with handlers.scale(scale=0.1):
+            numpyro.sample("y", dist.Bernoulli(theta[arm]))
+
+    agent, hits, trials = bb.Agent(bb.Problem(tempered, ARMS), bb.Thompson()), [900, 40, 7], 10_000
+    table = pd.DataFrame({"arm": LABELS, "y": hits, "n": trials})
+    agent.update_from(table, action="arm", y="y", trials="n")
+    data = agent.posterior.to_arviz(seed=0, draws=250)
+    theta = pooled(data.posterior["theta"])
+    expected = stats.binom.logpmf(hits, trials, theta)
+    np.testing.assert_allclose(pooled(data.log_likelihood["y"]), expected, atol=1e-6)
+    errors = pooled(data.posterior_predictive["y"]) - trials * theta
+    assert_normal((errors / np.sqrt(trials * theta * (1 - theta)))[:, :2], 0, 1)
+
+
+def test_arms_are_named_and_likelihoods_exact_far_from_zero():
+    def far(arm):
+        mean = numpyro.sample("mean", dist.Normal(1e8, 2).expand([3]))
+        numpyro.deterministic("doubled", 2 * mean)
+        numpyro.sample("y", dist.Normal(mean[arm], 1))
+
+    agent, table = bb.Agent(bb.Problem(far, ARMS), bb.Thompson()), {"arm": np.take(LABELS, ARM)}
+    agent.update_from(pd.DataFrame(table | {"y": Y + 1e8}), action="arm", y="y")
+    data = agent.posterior.to_arviz(seed=0)
+    assert data.posterior["doubled"].dims == ("chain", "draw", "arm")
+    draws = pooled(data.posterior["mean"]) - 1e8
+    assert_normal(draws, *closed_form())
+    expected = stats.norm.logpdf(Y, draws[:, ARM])
+    np.testing.assert_allclose(pooled(data.log_likelihood["y"]), expected, atol=1e-6)
 
 
 @pytest.mark.slow

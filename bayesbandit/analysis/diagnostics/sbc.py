@@ -13,7 +13,7 @@ from bayesbandit.analysis.diagnostics.priors import evenly
 from bayesbandit.analysis.diagnostics.report import wrapped
 from bayesbandit.errors import ModelError, SolverError
 from bayesbandit.live.export.labels import element_name
-from bayesbandit.live.export.pointwise import can_simulate, likelihood_of
+from bayesbandit.live.export.pointwise import can_simulate, likelihood_of, scaled_sites
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.policies.base import Policy, check_number, check_policy
@@ -136,6 +136,8 @@ def calibration(
     ]
     if problem.half_life:
         notes.append("With a half-life the posterior forgets on purpose, so it is too wide here.")
+    if scaled := scaled_sites(problem.traced):
+        notes.append(f"The density of {scaled[0]!r} is scaled, which changes the width on purpose.")
     faults = {name: faults[name] for name in sorted(faults, key=p_values.__getitem__)}
     return Calibration(ranks, p_values, faults, int(rounds), float(level), tuple(notes))
 

@@ -118,7 +118,7 @@ def _swap(effect: Any, first: Values, second: Values, axes: dict[str, int], i: j
 
 
 def _same(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.allclose(a.astype(float), b.astype(float), rtol=1e-4, atol=1e-6, equal_nan=True)
+    return jnp.allclose(a.astype(float), b.astype(float), rtol=1e-11, atol=1e-12, equal_nan=True)
 
 
 def _playing(model: Model, i: jax.Array) -> Given:

@@ -1,5 +1,6 @@
 """For each draw of the parameters, each round's log likelihood and a new outcome for it."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from bayesbandit.modeling.frozen import put_together, take_apart
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.model import Model, Row
-from bayesbandit.modeling.program import Values
+from bayesbandit.modeling.program import Given, Values
 from bayesbandit.problem import Problem
 
 _NUMBERS_AT_ONCE = 2**20
@@ -26,11 +27,31 @@ def can_simulate(model: Model) -> bool:
     return model.factors == model.fixed_factors
 
 
+def scaled_sites(model: Model) -> list[str]:
+    """The sites of a round whose density is under `handlers.scale` or a subsampling plate."""
+    rounds = (name for name in model.outcomes + model.factors if name not in model.fixed_factors)
+    return [name for name in rounds if model.sites[name].scaled]
+
+
+class Unscaled(Model):
+    """A model without those scales. They say how much a round counts, not how likely it is."""
+
+    def __init__(self, model: Model) -> None:
+        vars(self).update(vars(model))
+        self.sites = model.sites | {
+            name: model.sites[name]._replace(scaled=False) for name in scaled_sites(model)
+        }
+
+    def law(self, name: str, values: Values, given: Given | None = None) -> Law:
+        law = super().law(name, values, given)
+        return law if self.sites[name].scaled else replace(law, power=None)
+
+
 def likelihood_of(problem: Problem) -> Likelihood:
-    """The whole model's, with as many nodes as the problem's sampler has."""
+    """The whole model's, unscaled, with as many nodes as the problem's sampler has."""
     if "likelihood" not in problem.compiled:
         problem.compiled["likelihood"] = Likelihood(
-            problem.traced, None, nuts_settings(problem).nodes
+            Unscaled(problem.traced), None, nuts_settings(problem).nodes
         )
     return problem.compiled["likelihood"]
 
