@@ -143,7 +143,7 @@ def test_a_report_is_seeded_printed_drawn_and_changes_no_decision(problem):
     report = bb.diagnostics.check(agent)
     assert report.ok and str(report).startswith("No problem found in 500 outcomes.")
     assert report == bb.diagnostics.check(agent)
-    assert [x.status for x in report.findings] == ["ok"] * 5 + ["skipped"]
+    assert [x.status for x in report.findings] == ["ok"] * 6 + ["skipped"]
     assert json.loads(json.dumps(report.to_dict()))["findings"]["drift"]["status"] == "ok"
     assert [bool(ax.get_xlabel() and ax.get_ylabel()) for ax in report.plot().axes] == [True] * 4
     assert [agent.select().action for _ in range(20)] == [twin.select().action for _ in range(20)]

@@ -8,13 +8,14 @@ import numpy as np
 
 from bayesbandit.analysis.diagnostics.convergence import sampler
 from bayesbandit.analysis.diagnostics.evidence import Evidence, Residuals
+from bayesbandit.analysis.diagnostics.means import Means
 from bayesbandit.analysis.diagnostics.priors import Conflict, conflict
-from bayesbandit.analysis.diagnostics.replay import ranks_of
+from bayesbandit.analysis.diagnostics.replay import replayed
 from bayesbandit.analysis.diagnostics.report import Finding, Report
 from bayesbandit.errors import ModelError
 from bayesbandit.live.agent import Agent
-from bayesbandit.live.export.labels import element_name
-from bayesbandit.live.export.pointwise import can_simulate
+from bayesbandit.live.export.labels import action_names, element_name
+from bayesbandit.live.export.pointwise import can_simulate, scaled_sites
 from bayesbandit.live.export.rows import observed, rounds_of
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.keys import as_key, seed_words
@@ -22,7 +23,7 @@ from bayesbandit.policies.base import check_number
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.simulate import check_count
 
-QUESTIONS = ("dispersion", "tails", "drift", "correlation")
+QUESTIONS = ("mean", "dispersion", "tails", "drift", "correlation")
 _FEWEST_TRIALS = 20
 _SHORT = 100
 
@@ -44,9 +45,8 @@ class Plotted(NamedTuple):
 def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
     """Ask whether the sampler converged, the prior fits, and the outcomes behave as predicted.
 
-    Each outcome is judged by its prediction from earlier rows, so it does not matter how the
-    actions were chosen. Under the right model, the tests of the prior and of the residuals
-    together raise a false alarm with probability at most `level`. The agent is not changed.
+    Under the right model, the tests of the prior and of the residuals together raise a false alarm
+    with probability at most `level`, however the actions were chosen. The agent is not changed.
 
     >>> import bayesbandit as bb
     >>> agent = bb.Agent(bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2)), bb.Thompson())
@@ -70,9 +70,10 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         converged, distances = sampler(problem, belief, rows, keys[0])
         prior, residuals = conflict(problem, belief, keys[1], rng), None
         if can_simulate(model) and any(seen.any() for seen in rows.seen.values()):
-            residuals = Residuals(ranks_of(problem, rounds, keys[2], rng), rng)
+            ranks, fit = replayed(problem, rounds, keys[2], rng)
+            residuals = Residuals(ranks, rng)
             residuals = residuals if residuals.seen.any() else None
-        share = level / (4 + (model.size(model.outcomes) > 1))
+        share = level / (5 + (model.size(model.outcomes) > 1))
         findings = [_prior(problem, prior, residuals, share)]
 
     notes = [f"Under the right model, at most {level * 100:g}% of logs raise a false alarm."]
@@ -86,7 +87,9 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         bets["drift"] = residuals.drift()
         if residuals.has_pairs:
             bets["correlation"] = residuals.together()
-        findings += _residuals(problem, residuals, bets, share)
+        means = Means(problem, fit, ranks.streams)
+        findings += [_mean(problem, means, share), *_residuals(problem, residuals, bets, share)]
+        findings = _attributed(findings, means, outcomes)
         judged = residuals.ranks.rows
         tested = {finding.name for finding in findings if finding.p_value is not None}
         paths = {name: bet.path for name, bet in bets.items() if name in tested}
@@ -100,9 +103,9 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         notes.append("The log is short, so only a gross fault would show.")
     if problem.half_life:
         notes.append("Predictions forget as the agent does, which makes that rate approximate.")
-    return Report(
-        outcomes, level, (converged, *_attributed(findings, outcomes)), tuple(notes), plotted
-    )
+    if scaled := scaled_sites(model):
+        notes.append(f"The model is judged without the scale on {scaled[0]!r}.")
+    return Report(outcomes, level, (converged, *findings), tuple(notes), plotted)
 
 
 def _snapshot(agent: Agent) -> tuple[Any, Row | None]:
@@ -131,6 +134,41 @@ def _prior(problem: Problem, found: Conflict, residuals: Residuals | None, share
         suggestion += ", or make it hierarchical, so that its level and spread are learnt"
     details = {"parameter": what, "way": found.way}
     return Finding("prior", "problem", message, suggestion + ".", p, details)
+
+
+def _mean(problem: Problem, means: Means, share: float) -> Finding:
+    if means.p > share:
+        return Finding("mean", "ok", "The mean fits each action and context.", "", means.p)
+    # The mean is tested on one fit to the whole log, which an agent that forgets does not rely on.
+    if problem.half_life and means.rivals.follows_time and not means.rivals.needs_given:
+        return Finding("mean", "ok", "The mean fits, but for changes over time.")
+    by, where, above, element = means.misfit()
+    way = "above" if above else "below"
+    what = "outcomes" if element is None else f"values of {_outcome_name(problem, element)}"
+    message = f"Wrong mean: {f'where {where}, ' * bool(where)}{what} lie {way} their predictions."
+    if "context" in by:
+        advice = "Give the mean a term for that context, such as a category or a curve"
+        advice += ", that differs by action" * ("action" in by)
+    elif "prediction" in by:
+        advice = "Try another link from the parameters to the mean, or add curves and interactions"
+    elif by or element is not None:
+        advice = "Give each arm or edge an effect of its own, or a more flexible curve"
+    else:
+        advice = "Give the mean an intercept"
+    advice += ". If it has that already, widen the prior."
+    details = {"by": by, "where": where, "way": way}
+    return Finding("mean", "problem", message, advice, means.p, details)
+
+
+def _outcome_name(problem: Problem, flat: int) -> str:
+    model = problem.traced
+    for name in model.outcomes:
+        if flat < model.size([name]):
+            break
+        flat -= model.size([name])
+    if model.edgewise(name):
+        return f"{name}[{action_names(problem)[flat]}]"
+    return element_name(problem, name, flat)
 
 
 def _residuals(
@@ -209,10 +247,19 @@ def _residuals(
     return [dispersion, tails, drift, correlation]
 
 
-def _attributed(findings: list[Finding], outcomes: int) -> list[Finding]:
+def _attributed(findings: list[Finding], means: Means, outcomes: int) -> list[Finding]:
     """Mark the alarms that another may have caused, so that the likelier cause is mended first."""
     found = {finding.name: finding for finding in findings if finding.status == "problem"}
-    causes = {}
+    causes: dict[str, str] = {}
+    if "mean" in found and len(found) > 1:
+        drifts = "drift" in found and means.rivals.needs_time
+        if drifts and not means.rivals.needs_given:
+            causes["mean"] = "Drift alone can cause this"
+        else:
+            effects = ["tails", "correlation", *["drift"] * (not drifts)]
+            effects += ["dispersion"] * ("dispersion" in found and means.explains_scatter())
+            causes = {n: "A wrong mean alone can cause this" for n in effects if n in found}
+    found = {name: finding for name, finding in found.items() if name not in causes}
     if "dispersion" in found and (spread := found["dispersion"].details["spread"]) < 1.25:
         if "correlation" in found and spread > 0.8:
             causes["dispersion"] = "Correlation alone can cause this"
@@ -232,7 +279,7 @@ def _attributed(findings: list[Finding], outcomes: int) -> list[Finding]:
         causes |= dict.fromkeys(("dispersion", "drift"), "A wrong prior alone can cause this")
     return [
         replace(x, status="unclear", suggestion=f"{causes[x.name]}. Mend that, and check again.")
-        if x.name in found and x.name in causes
+        if x.status == "problem" and x.name in causes
         else x
         for x in findings
     ]

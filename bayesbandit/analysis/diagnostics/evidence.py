@@ -48,7 +48,7 @@ class Residuals:
 
     def __init__(self, ranks: Ranks, rng: np.random.Generator) -> None:
         self.ranks, self.cells = ranks, ranks.cells
-        self.scores, self.seen = _tables()[0][self.cells], self.cells[:, 0] > 0
+        self.scores, self.seen = normal_scores(self.cells), self.cells[:, 0] > 0
         low, high = np.divmod(self.cells[:, 0], POOL + 1)
         self.uniform = np.where(self.seen, rng.uniform(low, high) / POOL, np.nan)
         """The real entries' ranks with ties broken at random, to describe and plot them."""
@@ -174,13 +174,18 @@ class Residuals:
             slopes[t] = sums[own] / (totals[own] + _MEMORIES / 4)
             sums[own] = keep * sums[own] + real[t]
             totals[own] = keep * totals[own] + variance[t]
-        return _gains(self.scores @ slopes.astype(np.float32))
+        return _gains(self.scores @ slopes)
+
+
+def normal_scores(cells: np.ndarray) -> np.ndarray:
+    """The mean of a standard normal over the ranks that each cell spans; 0 if not seen."""
+    return _tables()[0][cells]
 
 
 def _gains(stakes: np.ndarray) -> np.ndarray:
     """Log payoffs, (rounds, bets), from log stakes, (rounds, members, bets)."""
     stakes = stakes - stakes.max(1, keepdims=True)
-    return (stakes[:, 0] - np.log(np.exp(stakes).mean(1))).astype(float)
+    return stakes[:, 0] - np.log(np.exp(stakes).mean(1))
 
 
 def _best(gains: np.ndarray, upward: np.ndarray) -> Evidence:
@@ -222,7 +227,7 @@ def _tables() -> tuple[np.ndarray, ...]:
 
     def mean(integral: np.ndarray, blank: float) -> np.ndarray:
         each = POOL * (integral[high] - integral[low]) / np.where(real, high - low, 1)
-        return np.where(real, each, blank).astype(np.float32)
+        return np.where(real, each, blank)
 
     def ratios(distributions: Iterable[np.ndarray]) -> np.ndarray:
         return np.log(np.stack([mean(cdf, 1) for cdf in distributions], 1))

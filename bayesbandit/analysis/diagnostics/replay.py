@@ -9,9 +9,10 @@ from scipy.stats import rankdata
 
 from bayesbandit.inference.base import pad
 from bayesbandit.inference.choice import choose
-from bayesbandit.live.export.pointwise import likelihood_of
+from bayesbandit.live.export.pointwise import Unscaled, likelihood_of, scaled_sites
 from bayesbandit.live.export.rows import Rounds, take
 from bayesbandit.modeling.model import Row
+from bayesbandit.modeling.program import Given
 from bayesbandit.problem import Problem
 
 POOL = 64
@@ -41,18 +42,39 @@ class Ranks(NamedTuple):
     """The number of outcomes up to and including each round that was judged."""
 
 
+class Fit(NamedTuple):
+    """The judged rounds among predictions from one draw of the posterior of the whole log.
+
+    Under the right model, such a draw and the log have the joint law of the true parameters and the
+    log. So these ranks are uniform too. Unlike `Ranks`, they owe nothing to the order of the rows.
+    """
+
+    cells: np.ndarray
+    """As in `Ranks`."""
+    excess: np.ndarray
+    """(rounds, entries): the real value less the predictions' mean."""
+    variance: np.ndarray
+    interquartile: np.ndarray
+    """(rounds, entries): two measures of the predictions' spread."""
+    expected: np.ndarray
+    """(rounds,): the mean of other predictions, which are not in the pool."""
+    given: Given
+
+
 class Replay:
     """Compiled once for a problem. `counted` rounds are many Bernoulli trials each."""
 
     def __init__(self, problem: Problem, counted: bool, width: int) -> None:
         self.problem, self.model, self.counted, self.width = problem, problem.traced, counted, width
         # Refitting NUTS after every row would take hours, and particles have the same target.
-        refits = "NUTS" in problem.posterior.name
-        self.posterior = choose(self.model, "auto")[0] if refits else problem.posterior
+        # A tempered posterior's predictions would fail the tests even if the model were right.
+        anew = "NUTS" in problem.posterior.name or scaled_sites(self.model)
+        self.posterior = choose(Unscaled(self.model), "auto")[0] if anew else problem.posterior
         self.likelihood: Any = likelihood_of(problem) if counted else None
         self.size = max(1, min(512, 2**20 // self.model.size(self.model.outcomes)))
         self.start = jax.jit(self.posterior.init, static_argnums=1)
-        self.advance = jax.jit(self._advance)
+        self.advance, self.repeat = jax.jit(self._advance), jax.jit(self._repeat)
+        self.sample = jax.jit(self.posterior.sample)
 
     def _advance(self, key: jax.Array, state: Any, first: Any, count: Any, steps: Any) -> Any:
         def predict(key: jax.Array, state: Any, row: Row) -> Any:
@@ -76,6 +98,17 @@ class Replay:
         found = jnp.zeros((self.size, *blank.shape), float)
         return jax.lax.fori_loop(0, count, step, (state, found))
 
+    def _repeat(self, key: jax.Array, parameters: Any, first: Any, rows: Row) -> jax.Array:
+        """Two sets of predictions of each row, all from the same parameters."""
+
+        def predict(step: tuple[jax.Array, Row]) -> jax.Array:
+            keys = jax.random.split(step[0], 2 * (POOL - 1))
+            found = jax.vmap(self._predict, (0, None, None))(keys, parameters, step[1])
+            return found.reshape(2, POOL - 1, self.width)
+
+        keys = jax.random.split(jax.random.fold_in(key, first), self.size)
+        return jax.lax.map(predict, (keys, rows))
+
     def _predict(self, key: jax.Array, parameters: Any, row: Row) -> jax.Array:
         """A new outcome, or the chance of a success. NaN where it is not seen."""
         if self.counted:
@@ -98,7 +131,9 @@ class Replay:
         return (self.width - model.size(whole)) // (len(model.outcomes) - len(whole))
 
 
-def ranks_of(problem: Problem, rounds: Rounds, key: jax.Array, rng: np.random.Generator) -> Ranks:
+def replayed(
+    problem: Problem, rounds: Rounds, key: jax.Array, rng: np.random.Generator
+) -> tuple[Ranks, Fit]:
     """Every round is learnt from. In a large log, only evenly spaced ones are judged."""
     model, rows, counts = problem.traced, rounds.rows, rounds.count
     real, streams, possible = _entries(problem, rounds)
@@ -112,25 +147,57 @@ def ranks_of(problem: Problem, rounds: Rounds, key: jax.Array, rng: np.random.Ge
     judged = np.zeros(total, bool)
     judged[np.linspace(0, total - 1, min(total, max(most, 100), MOST_JUDGED)).astype(int)] = True
     shares, fades = _weights(problem, rounds)
-    first, second = jax.random.split(key)
+    keys = jax.random.split(key, 4)
     room = (
         0 if replay.posterior.exact else 1 << (max(total * shares.shape[1], 512) - 1).bit_length()
     )
-    state, parts = replay.start(first, room), []
-    for start in range(0, total, replay.size):
-        own = np.arange(start, min(start + replay.size, total))
-        extras = take((judged, shares, fades), np.resize(own, replay.size))
-        steps = pad(take(rows, own), replay.size), *extras
-        state, found = replay.advance(second, state, start, len(own), steps)
-        predicted, own = np.asarray(found, float)[: len(own)][judged[own]], own[judged[own]]
+
+    def blocks(places: np.ndarray) -> list[np.ndarray]:
+        return np.split(places, np.arange(replay.size, len(places), replay.size))
+
+    def advance(state: Any, own: np.ndarray, *extras: Any) -> Any:
+        steps = pad(take(rows, own), replay.size), *take(extras, np.resize(own, replay.size))
+        return replay.advance(keys[1], state, int(own[0]), len(own), steps)
+
+    def pooled(own: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         if replay.counted:
             predicted = rng.binomial(counts[own, None, None], np.clip(predicted, 0, 1))
             predicted = np.where(np.isnan(real[own, None]), np.nan, predicted)
-        pool = np.concatenate([real[own, None], predicted], 1)
+        return np.concatenate([real[own, None], predicted], 1)
+
+    state, parts = replay.start(keys[0], room), []
+    for own in blocks(np.arange(total)):
+        state, found = advance(state, own, judged, shares, fades)
+        pool = pooled(own[judged[own]], np.asarray(found, float)[: len(own)][judged[own]])
         reach = _reach(pool)
         parts.append((_cells(pool), reach[:, 0].copy(), (reach > REMOTE).sum(2)))
     cells, reach, remote = map(np.concatenate, zip(*parts, strict=True))
-    return Ranks(cells, reach, remote, streams[judged], possible, counts.cumsum()[judged])
+    ranks = Ranks(cells, reach, remote, streams[judged], possible, counts.cumsum()[judged])
+
+    if fades is not None:
+        state, skipped = replay.start(keys[0], room), np.zeros(total, bool)
+        for own in blocks(np.arange(total)):
+            state = advance(state, own, skipped, _shares(rounds), np.zeros_like(fades))[0]
+    parameters, fits = replay.sample(keys[2], state), []
+    for own in blocks(np.flatnonzero(judged)):
+        some = take(rows, np.resize(own, replay.size))
+        found = np.asarray(replay.repeat(keys[3], parameters, int(own[0]), some), float)[: len(own)]
+        pool, spare = pooled(own, found[:, 0]), found[:, 1]
+        expected = np.nansum(spare, (1, 2)) / np.maximum((~np.isnan(spare)).sum((1, 2)), 1)
+        fits.append((_cells(pool), *_moments(pool), expected))
+    given = take(rows.given[:2], judged)
+    return ranks, Fit(*map(np.concatenate, zip(*fits, strict=True)), Given(*given))  # type: ignore[call-arg]
+
+
+def _moments(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The real value less the predictions' mean; their variance; and their interquartile range."""
+    predicted = pool[:, 1:]
+    count = np.maximum((~np.isnan(predicted)).sum(1, keepdims=True), 1)
+    with np.errstate(all="ignore"):
+        mean = np.nansum(predicted, 1, keepdims=True) / count
+        variance = np.nansum(np.square(predicted - mean), 1) / count[:, 0]
+        quartiles = np.take_along_axis(np.sort(predicted, 1), count * [[1], [3]] // 4, 1)
+        return pool[:, 0] - mean[:, 0], variance, quartiles[:, 1] - quartiles[:, 0]
 
 
 def _reach(pool: np.ndarray) -> np.ndarray:
@@ -177,10 +244,15 @@ def _entries(problem: Problem, rounds: Rounds) -> tuple[np.ndarray, np.ndarray, 
     return np.hstack(values), by_arm, offset * problem.actions.size
 
 
-def _weights(problem: Problem, rounds: Rounds) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each round's weight, or its successes' and failures'; and what older rounds lose to it."""
+def _shares(rounds: Rounds) -> np.ndarray:
+    """Each round's weight, or its successes' and failures'."""
     counts, hits = rounds.count, rounds.successes
-    shares = (counts[:, None] if hits is None else np.stack([hits, counts - hits], 1)).astype(float)
+    return (counts[:, None] if hits is None else np.stack([hits, counts - hits], 1)).astype(float)
+
+
+def _weights(problem: Problem, rounds: Rounds) -> tuple[np.ndarray, np.ndarray | None]:
+    """The shares as the agent ages them, and what older rounds lose to each."""
+    counts, shares = rounds.count, _shares(rounds)
     if problem.half_life is None:
         return shares, None
     lengths, which = np.unique(counts, return_inverse=True)

@@ -16,7 +16,7 @@ class Finding:
     """The answer to one question."""
 
     name: str
-    """"sampler", "prior", "dispersion", "tails", "drift" or "correlation"."""
+    """"sampler", "prior", "mean", "dispersion", "tails", "drift" or "correlation"."""
     status: Status
     """"unclear" is an alarm that another finding may explain."""
     message: str
