@@ -21,6 +21,8 @@ def read_delimited(path: FilePath, columns: Columns, optional: Columns) -> tuple
     if not text or text.isspace():
         raise DataError(f"{path}: the file is empty.")
     separator, header, above = _header(text, columns)
+    if "\0" in "".join(header):
+        raise DataError(f"{path}, row {above + 1}: a quotation mark is never closed.")
     places = sorted({*locate(header, columns, optional, f"{path}, row {above + 1}").values()})
     above += 1 + "".join(header).count("\n")
     body = "".join(text.split("\n", above)[above:])
@@ -74,8 +76,8 @@ def _header(text: str, columns: Columns) -> tuple[str, list[str], int]:
 
 def _first_row(text: str, start: int, separator: str) -> list[str]:
     lines = text[start : start + (1 << 20)].split("\n", HEADER_ROWS)[:HEADER_ROWS]
-    # The added mark closes a quotation that is left open.
-    return [cells[0].as_py() for cells in _parse("\n".join([*lines, '"\n']), separator)[0].columns]
+    # A quotation that is left open ends in the added line, and so holds its NUL.
+    return [x[0].as_py() for x in _parse("\n".join([*lines, '\0"\n']), separator)[0].columns]
 
 
 def _parse(text: str, separator: str, places: Sequence[int] = ()) -> tuple[pa.Table, list[Any]]:

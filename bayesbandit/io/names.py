@@ -86,5 +86,5 @@ def refuse_totals(table: Table, column: str, amounts: Sequence[np.ndarray]) -> N
 
 
 def _natural(label: str) -> list[Any]:
-    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", label)
+    parts = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", label)
     return [float(part) if i % 2 else part for i, part in enumerate(parts)]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 TRUTH = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 UNIT = r"(?:[a-z]{0,2}[$£€¥₹₩₽₺₪₫₱฿]|usd|eur|gbp|chf|kr|zł|%)"
-_MISSING = ["na", "n/a", "#n/a", "nan", "null"]
+_MISSING = ["na", "n/a", "#n/a", "nan", "null", "-"]
 _SPACE = "[ \xa0\u2009\u202f]"
 _OTHER = {".": ",", ",": "."}
 
@@ -25,7 +25,7 @@ def _number(mark: str) -> str:
     groups = (f"[{_OTHER[mark]}]", "['\u2019]", _SPACE)
     whole = "|".join(rf"[1-9]\d{{0,2}}(?:{x}\d{{2,3}})*{x}\d{{3}}" for x in groups)
     digits = rf"(?:\d+|{whole})(?:[{mark}]\d*)?|[{mark}]\d+"
-    return rf"[+-]?(?:(?:{digits})(?:e[+-]?\d{{1,4}})?|inf|infinity)"
+    return rf"[+-]?(?:(?:{digits})(?:e[+-]?\d{{1,4}})?|inf|infinity)".replace(r"\d", "[0-9]")
 
 
 NUMBER = {mark: _number(mark) for mark in ".,"}
@@ -58,7 +58,7 @@ def parse_numbers(
             raise fault(row, f"holds {quoted(typed[codes[row]])}, which {cause}")
 
     text, scale = typed, 1
-    if text.str.contains(r"[^\d.,e+-]").any():
+    if text.str.contains("[^0-9.,e+-]|^-$").any():
         text = text.str.strip().str.lower().str.replace("−", "-")
         for word, number in (TRUTH | dict.fromkeys(_MISSING if allow_blank else (), "")).items():
             text = text.where(text != word, number)
@@ -90,7 +90,7 @@ def parse_numbers(
             marks = [m for m in ".," if any(x[m].all() and not x[_OTHER[m]].all() for x in shown)]
         remedy = f"Remove the {seen!r} if it marks thousands, or add a last 0 if it marks decimals"
         refuse(unsure & (len(marks) != 1), f"is ambiguous. {remedy}")
-    text = text.str.replace(rf"[^\w{marks[0]}+-]", "", regex=True).str.replace(",", ".")
+    text = text.str.replace(f"[^0-9a-z{marks[0]}+-]", "", regex=True).str.replace(",", ".")
     values = text.where(text != "").astype("float64[pyarrow]")
     return values.to_numpy(np.float64, na_value=np.nan)[codes] / scale
 

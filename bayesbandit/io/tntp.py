@@ -39,7 +39,8 @@ class File:
         self.rows = {line: text.split() for line, text in texts.items()}
         tabbed = {line: [x.strip() for x in text.split("\t")] for line, text in texts.items()}
         widths, by_tabs = (Counter(map(len, rows.values())) for rows in (self.rows, tabbed))
-        if len(widths) > 1 and len(by_tabs) == 1 and 1 not in by_tabs:
+        gaps = len(widths) > 1 or any(len(words) in by_tabs for words in self.headings)
+        if gaps and len(by_tabs) == 1 and min(by_tabs) > 2:
             widths = by_tabs
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
         self.rows |= {line: row for line, row in tabbed.items() if len(row) == self.width}

@@ -17,6 +17,7 @@ from bayesbandit.io.names import arm_labels, refuse_totals
         (["$1,200", "$950"], ["$950", "$1,200"]),
         (["5%", "-10%", "-5%"], ["-10%", "-5%", "5%"]),
         (["10 mg", "2.5 mg", "placebo"], ["2.5 mg", "10 mg", "placebo"]),
+        (["none", "-5", "10", "-10"], ["-10", "-5", "10", "none"]),
         (["7", "010", "007"], ["7", "007", "010"]),
         (["yes", "no"], ["no", "yes"]),
         (["dark  red", "dark red "], ["dark red"]),

@@ -71,10 +71,12 @@ def test_real_flows(shared, name):
         NET.replace("\t900\t7\t1.5", "\t\t7\t1.5"),
         NET.replace("\t900\t7\t1.5", "\t1 900\t7\t1,5"),
         NET.replace("900\t7\tinf", "0\t0\t"),
+        NET.replace("900\t7\tinf", "0\t0\t-"),
+        NET.replace("\t7\t", "\t\t").replace("\t;", "\t0.15\t;"),
         NET.replace("900\t7\tinf", "0\t0\t").replace("\t;", "\t0.15\t;"),
         NET.replace("900\t7\tinf", "0\t0\t").replace("\t;", "\t0.15\t;").replace("\t", " "),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_tntp_as_it_is_found(write, text):
     graph = read_network(write("a_net.tntp", text))

@@ -97,6 +97,8 @@ def test_frames_and_parquet_give_the_same_rows(tmp_path):
         (CLEAN + 'red,1,"12,34.5"\n', "row 5: .* not a number"),
         (CLEAN + "red,1,$3\nred,1,€3\n", "row 6: .* is not in '\\$'"),
         (CLEAN + "red,1,3%\n", "row 2: .* is not in '%'"),
+        (CLEAN + "red,1,2٣\n", "row 5: .* not a number"),
+        (CLEAN.replace("spend", 'spend,"note'), "row 1: a quotation mark is never closed"),
         (CLEAN + "red,1,$\n", "row 5: .* not a number"),
         ('arm,click,spend\nred,1,"1,234"\n', "row 2: .* ambiguous"),
         ("arm\tclick\tspend\nred\t1\t24.000\n", "row 2: .* ambiguous"),
