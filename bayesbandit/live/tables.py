@@ -35,7 +35,7 @@ def read_batch(
     else:
         actions = _actions(model, table, action)
         values = {
-            name: _numbers(table, y_columns[name], site.shape)
+            name: _numbers(table, y_columns[name], site.shape, site.dtype)
             if name in y_columns
             else np.full((len(table), *site.shape), np.nan)
             for name, site in ((name, model.sites[name]) for name in model.outcomes)
@@ -118,14 +118,16 @@ def _literal(text: str) -> Any:
         raise DataError(f"{text[:60]!r} is not a list, such as [1, 2].") from None
 
 
-def _numbers(table: Table, columns: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _numbers(table: Table, columns: Any, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
     """From one column for each element, or from one column of lists."""
     listed, size = (
         list(columns) if isinstance(columns, list | tuple) else [columns],
         int(np.prod(shape)),
     )
     if len(listed) == size:
-        return np.stack([table.numbers(c, allow_blank=True) for c in listed], 1).reshape(-1, *shape)
+        count = np.issubdtype(dtype, np.integer)
+        parts = [table.numbers(column, allow_blank=True, count=count) for column in listed]
+        return np.stack(parts, 1).reshape(-1, *shape)
     if len(listed) != 1:
         raise DataError(f"{size} columns are needed for the shape {shape}, not {listed}.")
     codes, values = _cells(table, listed[0], lambda x: as_numbers(x, repr(listed[0]), shape))
@@ -133,7 +135,7 @@ def _numbers(table: Table, columns: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _narrowed(table: Table, columns: Any, spec: Any) -> np.ndarray:
-    numbers = _numbers(table, columns, spec.shape)
+    numbers = _numbers(table, columns, spec.shape, spec.dtype)
     values, fits = narrow(numbers, spec.dtype)
     if not fits.all():
         row = np.unravel_index(fits.argmin(), fits.shape)
@@ -226,7 +228,7 @@ def _by_result(model: Model, table: Table, batch: Batch, column: str) -> tuple[B
         raise DataError(
             "trials= needs one Bernoulli outcome. For a Binomial, give the trials as the context."
         )
-    trials, successes = table.numbers(column), batch.y[name]
+    trials, successes = table.numbers(column, count=True), batch.y[name]
     valid = (successes >= 0) & (successes <= trials) & (trials < 2**31)
     valid &= (successes == np.rint(successes)) & (trials == np.rint(trials))
     if not valid.all():

@@ -48,11 +48,11 @@ def read_log(
     codes, labels = table.labels(action)
     chances = table.numbers(propensity)
     require(table, propensity, (chances > 0) & (chances <= 1), "above 0 and at most 1")
-    rewards = table.numbers(y)
+    rewards = table.numbers(y, count=trials is not None)
     require(table, y, np.isfinite(rewards), "finite")
     row, count = np.arange(len(table)), np.ones(len(table))
     if trials is not None:
-        totals = table.numbers(trials)
+        totals = table.numbers(trials, count=True)
         require(table, trials, _is_count(totals), "a whole number from 0 to 10^15")
         fits = _is_count(rewards) & (rewards <= totals)
         require(table, y, fits, f"a whole number from 0 to {trials!r}")
