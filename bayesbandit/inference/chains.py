@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
 
+from bayesbandit.errors import ModelError
 from bayesbandit.inference.conjugacy import part_of
 from bayesbandit.inference.coordinates import Frame, Position
-from bayesbandit.inference.mixing import switch
 from bayesbandit.inference.target import Bridge, Target
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.keys import portable
@@ -33,9 +33,9 @@ def run_nuts(model: Model, rows: Row | None, key: jax.Array, settings: "NUTS") -
     """Independent NUTS chains for all of a model's parameters, as NumPy arrays.
 
     `rows` are stacked, weighted, and have been through `Model.observed`; None gives the prior.
-    Discrete parameters are updated by Gibbs sampling between the transitions.
     """
     target = Target(model, part_of(model, set(model.sites)), settings.nodes)
+    need_continuous(target)
 
     def run(key: jax.Array, rows: Row | None) -> Chains:
         table = target.table(1 if rows is None else max(1, len(rows.weight)))
@@ -45,6 +45,15 @@ def run_nuts(model: Model, rows: Row | None, key: jax.Array, settings: "NUTS") -
         return Chains(values, stats)
 
     return jax.device_get(jax.jit(run)(key, rows))
+
+
+def need_continuous(target: Target) -> None:
+    """Refuse discrete parameters: a chain can stay at one value, however improbable that is."""
+    if names := target.coordinates.discrete:
+        raise ModelError(
+            f"NUTS moves only continuous parameters, so it cannot weigh the values of "
+            f"{', '.join(map(repr, names))}. Use bb.SMC(), the default, which does."
+        )
 
 
 def sample_chains(
@@ -81,12 +90,12 @@ def pooled(positions: Position) -> Position:
 
 def disagreement(positions: Position) -> jax.Array:
     """The largest split R-hat of the coordinates' ranks."""
-    x = jnp.concatenate(positions, -1, float)
+    x = positions.real
     chains, half = x.shape[0], x.shape[1] // 2
     flat = x[:, : 2 * half].reshape(2 * chains * half, -1)
     ranks = jax.vmap(lambda x: jnp.searchsorted(jnp.sort(x), x), 1, 1)(flat) / len(flat)
     halves = ranks.reshape(2 * chains, half, -1)
-    # The constant discounts a discrete element that differs in only a few draws.
+    # The constant keeps this finite for chains that never moved.
     return jnp.sqrt(1 + halves.mean(1).var(0, ddof=1) / (halves.var(1).mean(0) + 1e-3)).max()
 
 
@@ -105,39 +114,28 @@ def _start(key: jax.Array, target: Target, bridge: Bridge) -> Position:
 def _chain(
     key: jax.Array, start: Position, target: Target, frame: Frame, bridge: Bridge, settings: "NUTS"
 ) -> tuple[Position, dict[str, jax.Array]]:
-    def potential(whole: jax.Array) -> Any:
-        @jax.custom_vjp
-        def energy(real: jax.Array, given: Any) -> jax.Array:
-            return forward(real, given)[0]
+    @jax.custom_vjp
+    def energy(real: jax.Array, given: Any) -> jax.Array:
+        return forward(real, given)[0]
 
-        def forward(real: jax.Array, given: Any) -> tuple[jax.Array, jax.Array]:
-            point = target.point(Position(real, given[0]), *given[1:], chunks=4)
-            return -point.height, -point.slope
+    def forward(real: jax.Array, given: Any) -> tuple[jax.Array, jax.Array]:
+        point = target.point(Position(real, given[0]), *given[1:], chunks=4)
+        return -point.height, -point.slope
 
-        energy.defvjp(forward, lambda slope, factor: (factor * slope, None))
-        return lambda real: energy(real, (whole, frame, bridge))
-
-    begin, advance = hmc(potential_fn_gen=potential, algo="NUTS")
-    first, second = jax.random.split(key)
+    energy.defvjp(forward, lambda slope, factor: (factor * slope, None))
+    begin, advance = hmc(lambda real: energy(real, (start.whole, frame, bridge)), algo="NUTS")
     state = begin(
         start.real,
         settings.warmup,
-        dense_mass=1 < start.real.size <= _MOST_DENSE and not start.whole.size,
+        dense_mass=1 < start.real.size <= _MOST_DENSE,
         target_accept_prob=settings.target_acceptance,
         max_tree_depth=settings.max_tree_depth,
         regularize_mass_matrix=True,
-        model_args=(start.whole,),
-        rng_key=portable(first),
+        rng_key=portable(key),
     )
 
-    def step(carry: tuple[Any, jax.Array], key: jax.Array) -> tuple[Any, Any]:
-        state, whole = advance(carry[0], (carry[1],)), carry[1]
-        if whole.size:
-            stride = 0.5 + jnp.abs(start.whole) ** 0.5
-            height = -state.potential_energy
-            point = switch(key, target, Position(state.z, whole), height, frame, stride, bridge)
-            state = state._replace(potential_energy=-point.height, z_grad=-point.slope)
-            whole = point.position.whole
+    def step(state: Any, _: None) -> tuple[Any, Any]:
+        state = advance(state)
         stats = {
             "diverging": state.diverging,
             "energy": state.energy,
@@ -146,8 +144,7 @@ def _chain(
             "n_steps": state.num_steps,
             "step_size": state.adapt_state.step_size,
         }
-        return (state, whole), (Position(state.z, whole), stats)
+        return state, (start._replace(real=state.z), stats)
 
-    keys = jax.random.split(second, settings.warmup + settings.draws)
-    kept = jax.lax.scan(step, (state, start.whole), keys)[1]
+    kept = jax.lax.scan(step, state, length=settings.warmup + settings.draws)[1]
     return jax.tree.map(lambda x: x[settings.warmup :], kept)

@@ -6,7 +6,7 @@ from bayesbandit.errors import ModelError
 from bayesbandit.inference.base import NotConjugate, Posterior
 from bayesbandit.inference.conjugacy import exact, part_of, split
 from bayesbandit.inference.product import Product
-from bayesbandit.inference.settings import SMC, Sampler
+from bayesbandit.inference.settings import NUTS, SMC, Sampler
 from bayesbandit.modeling.model import Model
 
 
@@ -54,5 +54,7 @@ def choose(model: Model, request: Any) -> tuple[Posterior, Inference]:
     if unproved:
         sampler = request if isinstance(request, Sampler) else SMC()
         posteriors.append(sampler.posterior(model, part_of(model, unproved)))
+        if isinstance(sampler, NUTS) and posteriors[-1].name != "NUTS":
+            reasons.append("not by NUTS, which cannot weigh discrete values")
     posterior = posteriors[0] if len(posteriors) == 1 else Product(model, posteriors)
     return posterior, Inference(posterior.exact, posterior.name, "; ".join(reasons))

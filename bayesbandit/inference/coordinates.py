@@ -1,16 +1,19 @@
 """The parameters as flat vectors that a sampler can move freely."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesbandit.errors import ModelError
 from bayesbandit.modeling import unconstrained
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.model import Model
+from bayesbandit.numerics.once import run_once
 
 _TINY = 1e-30
 
@@ -34,13 +37,18 @@ class Frame(NamedTuple):
 
     centre: jax.Array
     precision: jax.Array
+    held: jax.Array | None = None
+    """The discrete parameters, where a population holds them fixed."""
 
 
 class Coordinates:
-    """Maps between positions in a frame and the values of sites."""
+    """Maps between positions in a frame and the values of sites.
 
-    def __init__(self, model: Model, names: tuple[str, ...]) -> None:
-        self.model, self.names = model, names
+    If the discrete parameters are `held`, they belong to the frame and not to the position.
+    """
+
+    def __init__(self, model: Model, names: tuple[str, ...], held: bool = False) -> None:
+        self.model, self.names, self.held = model, names, held
         self.discrete = [n for n in names if model.inspect(n, lambda law: law.discrete)]
         self._shapes = {name: model.sites[name].shape for name in names}
         self._slices: dict[str, slice] = {}
@@ -56,7 +64,7 @@ class Coordinates:
                 self._shapes[name] = self._shape(name)
             self._slices[name] = slice(sizes[kind], sizes[kind] + math.prod(self._shapes[name]))
             sizes[kind] = self._slices[name].stop
-        self.reals, self.wholes = sizes
+        self.reals, self.wholes = sizes[0], 0 if held else sizes[1]
         self.nested = [
             name
             for name in names
@@ -66,16 +74,22 @@ class Coordinates:
         ]
         """The sites that a frame affects."""
 
-    def non_centred(self) -> Frame:
+    def non_centred(self, held: jax.Array | None = None) -> Frame:
         """The frame that suits the prior."""
-        return Frame(jnp.zeros(self.reals, float), jnp.zeros(self.reals, float))
+        return Frame(jnp.zeros(self.reals, float), jnp.zeros(self.reals, float), held)
 
-    def draw(self, key: jax.Array) -> Position:
-        """A draw from the priors, without factors, in the non-centred frame."""
+    def draw(self, key: jax.Array, held: jax.Array | None = None) -> Position:
+        """A draw from the priors, without factors, in the non-centred frame.
+
+        With `held` values it is a draw given them once it is weighted by `log_held`.
+        """
         values: dict[str, jax.Array] = {}
         pieces = {}
         for place, name in enumerate(self.names):
             law, own = self.model.law(name, values), jax.random.fold_in(key, place)
+            if name in self.discrete and held is not None:
+                values[name] = self._piece(name, held)
+                continue
             if name in self.discrete:
                 values[name] = pieces[name] = law.sample(own)
                 continue
@@ -88,11 +102,11 @@ class Coordinates:
     def place(self, position: Position, frame: Frame) -> tuple[dict[str, jax.Array], jax.Array]:
         """The sites' values, and the log density of the position under the priors."""
         values: dict[str, jax.Array] = {}
-        total = jnp.zeros(())
+        total, whole = jnp.zeros(()), position.whole if frame.held is None else frame.held
         for name in self.names:
             law = self.model.law(name, values)
             if name in self.discrete:
-                values[name] = self._piece(name, position.whole)
+                values[name] = self._piece(name, whole)
                 total += law.log_prob(values[name]).sum()
                 continue
             shift, scale = self._axes(name, law, frame)
@@ -100,6 +114,14 @@ class Coordinates:
             values[name], density = unconstrained.constrain(law, z)
             total += density.sum() + jnp.log(scale).sum()
         return values, total
+
+    def log_held(self, position: Position, frame: Frame) -> jax.Array:
+        """The log prior probability of the held values, given their parents."""
+        if frame.held is None:
+            return jnp.zeros((), float)
+        values = self.place(position, frame)[0]
+        each = [self.model.law(n, values).log_prob(values[n]).sum() for n in self.discrete]
+        return jnp.nan_to_num(jnp.stack(each).sum(), nan=-jnp.inf, neginf=-jnp.inf)
 
     def reframe(self, positions: Position, frame: Frame) -> tuple[Position, Frame]:
         """Fit a frame to stacked positions of equal weight, and express them in it."""
@@ -115,7 +137,7 @@ class Coordinates:
                 found[name] = tuple(map(jnp.ravel, (z, *unconstrained.location_scale(law))))  # type: ignore[misc]
             return found
 
-        real, (centres, precisions) = positions.real, frame
+        real, (centres, precisions, held) = positions.real, frame
         for name, (z, location, scale) in jax.vmap(read)(positions).items():
             centre, own = z.mean(0), self._slices[name]
             gained = 1 / (z.var(0) + _TINY) - 1 / jnp.square(scale).mean(0)
@@ -124,7 +146,7 @@ class Coordinates:
             shift, spread = _combine(location, scale, centre, precision)
             real = real.at[:, own].set((z - shift) / spread)
             centres, precisions = centres.at[own].set(centre), precisions.at[own].set(precision)
-        return positions._replace(real=real), Frame(centres, precisions)
+        return positions._replace(real=real), Frame(centres, precisions, held)
 
     def ranges(self, values: Mapping[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
         """For each discrete element, its least value and the number of values; 0 if unlimited."""
@@ -138,19 +160,29 @@ class Coordinates:
             counts.append(jnp.broadcast_to(count, law.shape).ravel())
         return jnp.concatenate(lows).astype(int), jnp.concatenate(counts).astype(int)
 
+    def combinations(self, most: int) -> np.ndarray | None:
+        """Every joint value of the discrete elements, if there are some and at most `most`."""
+        model = self.model
+        if not self.discrete or model.depends(lambda values, _: self.ranges(values)):
+            return None
+        lows, counts = map(np.asarray, run_once(self.ranges, model.zeros(model.parameters)))
+        if not 0 < math.prod(counts.tolist()) <= most:
+            return None
+        return lows + np.array([*itertools.product(*map(range, counts))])
+
     def _axes(self, name: str, law: Law, frame: Frame) -> tuple[jax.Array, jax.Array]:
         if name not in self.nested:
             return jnp.zeros(()), jnp.ones(())
         location, scale = unconstrained.location_scale(law)  # type: ignore[misc]
-        return _combine(location, scale, *(self._piece(name, x) for x in frame))
+        return _combine(location, scale, *(self._piece(name, x) for x in frame[:2]))
 
     def _piece(self, name: str, flat: jax.Array) -> jax.Array:
         return flat[self._slices[name]].reshape(self._shapes[name])
 
     def _join(self, pieces: Mapping[str, jax.Array]) -> Position:
         flat: list[list[jax.Array]] = [[jnp.zeros(0, float)], [jnp.zeros(0, int)]]
-        for name in self.names:
-            flat[name in self.discrete].append(pieces[name].ravel())
+        for name, piece in pieces.items():
+            flat[name in self.discrete].append(piece.ravel())
         return Position(*map(jnp.concatenate, flat))
 
     def _shape(self, name: str) -> tuple[int, ...]:

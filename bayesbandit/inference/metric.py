@@ -63,6 +63,16 @@ class Metric(NamedTuple):
         scales = jnp.maximum(squares, 0.25) ** -0.25
         return cls(spread[:, None] * (root @ (axes * scales)), switch, usual, stretch)
 
+    @classmethod
+    def of(cls, root: jax.Array) -> "Metric":
+        """The same at all values of the discrete parameters."""
+        return cls(root, jnp.zeros(0, int), jnp.zeros(0, int), jnp.ones((2, 0)))
+
+    def matrix(self, whole: jax.Array) -> jax.Array:
+        """The root in full, at some values of the discrete parameters."""
+        root = jnp.diag(self.root) if self.root.ndim == 1 else self.root
+        return self._factors(whole)[..., None] * root
+
     def velocity(self, momentum: jax.Array, whole: jax.Array) -> jax.Array:
         """From standard units to the real coordinates."""
         moved = self.root * momentum if self.root.ndim == 1 else self.root @ momentum

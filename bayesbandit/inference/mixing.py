@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from bayesbandit.inference.atlas import Atlas
 from bayesbandit.inference.coordinates import Frame, Position
+from bayesbandit.inference.laplace import Surveyor
 from bayesbandit.inference.metric import Metric
 from bayesbandit.inference.moves import Outcome, either, gibbs, hamiltonian
 from bayesbandit.inference.target import Bridge, Point, Target
@@ -27,6 +29,11 @@ class Tuning(NamedTuple):
     """The length of a trajectory, in quarter turns."""
     stride: jax.Array
     """The spread of each discrete element."""
+    atlas: Atlas | None
+
+    def metric_at(self, whole: jax.Array) -> Metric:
+        """The best metric that is known for some values of the discrete parameters."""
+        return self.metric if self.atlas is None else self.atlas.metric(whole, self.metric)
 
 
 class Report(NamedTuple):
@@ -47,12 +54,15 @@ class Mixer:
     ) -> None:
         self.acceptance = acceptance
         self.target, self.most_sweeps, self.most_leapfrogs = target, most_sweeps, most_leapfrogs
+        self.surveyor = Surveyor(target) if Surveyor.suits(target) else None
+        self.footprint = self.surveyor.footprint if self.surveyor else 0
 
-    def start(self, positions: Position) -> Tuning:
+    def start(self, key: jax.Array, positions: Position, held: jax.Array | None) -> Tuning:
         """The tuning for draws from the priors."""
-        frame, one = self.target.coordinates.non_centred(), jnp.ones((), float)
+        frame, one = self.target.coordinates.non_centred(held), jnp.ones((), float)
         step = one * min(0.9, 1.5 * max(1, positions.real.shape[1]) ** -0.25)
-        return Tuning(frame, Metric.plain(positions), step, one, _stride(positions))
+        atlas = self.surveyor.blank(key) if self.surveyor else None
+        return Tuning(frame, Metric.plain(positions), step, one, _stride(positions), atlas)
 
     def refresh(
         self, key: jax.Array, at: Position, tuning: Tuning, bridge: Bridge, sweeps: Any, chunks: int
@@ -64,7 +74,8 @@ class Mixer:
         def sweep(count: jax.Array, point: Point) -> Point:
             first, second, third = jax.random.split(jax.random.fold_in(key, count), 3)
             noise, uniforms = samplers.normal(first, at.real.shape), samplers.uniform(second, (2,))
-            point = hamiltonian(density, point, tuning.metric, noise, uniforms, step, leapfrogs)[0]
+            metric = tuning.metric_at(point.position.whole)
+            point = hamiltonian(density, point, metric, noise, uniforms, step, leapfrogs)[0]
             return self._switch(third, point, tuning, bridge)
 
         return jax.lax.fori_loop(0, sweeps, sweep, density(at)).position
@@ -72,7 +83,24 @@ class Mixer:
     def _switch(self, key: jax.Array, point: Point, tuning: Tuning, bridge: Bridge) -> Point:
         if not point.position.whole.size:
             return point
-        return switch(key, self.target, *point[:2], tuning.frame, tuning.stride, bridge)
+        (first, second), frame = jax.random.split(key), tuning.frame
+        coordinates, (position, now) = self.target.coordinates, point[:2]
+
+        def height(position: Position) -> jax.Array:
+            return self.target.point(position, frame, bridge, sloped=False).height
+
+        if tuning.atlas is not None:
+            position, now = tuning.atlas.jump(first, height, position, now)
+        real = position.real
+        whole = gibbs(
+            second,
+            lambda whole: height(Position(real, whole)),
+            position.whole,
+            now,
+            lambda whole: coordinates.ranges(self.target.values(Position(real, whole), frame)),
+            tuning.stride,
+        )
+        return self.target.point(Position(real, whole), frame, bridge)
 
     def mix(
         self, key: jax.Array, positions: Position, tuning: Tuning, bridge: Bridge, least: jax.Array
@@ -84,6 +112,10 @@ class Mixer:
         memory = _Memory(start)
         reach = jnp.maximum(0.7 * tuning.reach, 1)
         tuning = tuning._replace(frame=frame, reach=reach, stride=_stride(positions))
+        if self.surveyor and tuning.atlas is not None:
+            key, other = jax.random.split(key)
+            atlas = self.surveyor.survey(other, tuning.atlas, positions, frame, bridge)
+            tuning = tuning._replace(atlas=atlas)
 
         def sweep(state: tuple[Point, Tuning, Report]) -> tuple[Point, Tuning, Report]:
             points, tuning, report = state
@@ -97,9 +129,8 @@ class Mixer:
             jumps = jax.tree.map(lambda x: x * jumping, jumps)
 
             def move(point: Point, noise: Any, uniforms: Any, jump: Position) -> Any:
-                return hamiltonian(
-                    density, point, tuning.metric, noise, uniforms, step, leapfrogs, jump
-                )
+                metric = tuning.metric_at(point.position.whole)
+                return hamiltonian(density, point, metric, noise, uniforms, step, leapfrogs, jump)
 
             noise = samplers.normal(keys[1], points.slope.shape)
             points, outcomes = jax.vmap(move)(points, noise, uniforms, jumps)
@@ -137,28 +168,6 @@ class Mixer:
         reach = jnp.minimum(tuning.reach * jnp.where(short, 1.3, 1), longest)
         report = report._replace(acceptance=acceptance, divergent=divergent)
         return tuning._replace(step=step, reach=reach), report
-
-
-def switch(
-    key: jax.Array,
-    target: Target,
-    position: Position,
-    height: jax.Array,
-    frame: Frame,
-    stride: jax.Array,
-    bridge: Bridge,
-) -> Point:
-    """Update the discrete parameters at a position, whose log density is `height`."""
-    real = position.real
-    whole = gibbs(
-        key,
-        lambda whole: target.point(Position(real, whole), frame, bridge, sloped=False).height,
-        position.whole,
-        height,
-        lambda whole: target.coordinates.ranges(target.values(Position(real, whole), frame)),
-        stride,
-    )
-    return target.point(Position(real, whole), frame, bridge)
 
 
 class _Memory:

@@ -81,19 +81,27 @@ def gibbs(
 
     def update(step: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         (whole, now), place = state, step % size
-        kind, side, length, accept = uniforms[step]
+        _, side, _, accept = uniforms[step]
         low, count = (x[place] for x in ranges(whole))
-        walk = (1 - jnp.log(length) * stride[place]).astype(int) * jnp.where(side < 0.5, 1, -1)
-        turn = 1 + (length * (count - 1)).astype(int)
-        anywhere = low + (whole[place] - low + turn) % jnp.maximum(count, 1)
-        listed = (count > 0) & ((count <= 4) | (kind < 0.5))
-        other = whole.at[place].set(jnp.where(listed, anywhere, whole[place] + walk))
+        value = another(whole[place], low, count, stride[place], uniforms[step, :3])
+        other = whole.at[place].set(value)
         pair = (place + jnp.array([0, 1 + (side * (size - 1)).astype(int)])) % size
         other = jnp.where(step < size, other, whole.at[pair].set(whole[pair[::-1]]))
         then = height(other)
         return either(accept < jax.nn.sigmoid(then - now), (other, then), state)
 
     return jax.lax.fori_loop(0, len(uniforms), update, (whole, now))[0]
+
+
+def another(
+    value: jax.Array, low: jax.Array, count: jax.Array, stride: jax.Array, uniforms: jax.Array
+) -> jax.Array:
+    """A symmetric proposal for a discrete element, from three uniforms."""
+    kind, side, length = uniforms
+    walk = (1 - jnp.log(length) * stride).astype(int) * jnp.where(side < 0.5, 1, -1)
+    turn = 1 + (length * (count - 1)).astype(int)
+    anywhere = low + (value - low + turn) % jnp.maximum(count, 1)
+    return jnp.where((count > 0) & ((count <= 4) | (kind < 0.5)), anywhere, value + walk)
 
 
 def either(condition: jax.Array, first: Any, second: Any) -> Any:

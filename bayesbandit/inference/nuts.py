@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.errors import ModelError
 from bayesbandit.inference import troubles
 from bayesbandit.inference.base import IMPOSSIBLE, Part
-from bayesbandit.inference.chains import disagreement, pooled, sample_chains
+from bayesbandit.inference.chains import disagreement, need_continuous, pooled, sample_chains
 from bayesbandit.inference.coordinates import Frame, Position
 from bayesbandit.inference.moves import either
 from bayesbandit.inference.sampled import Sampled, take
@@ -39,10 +38,7 @@ class Refitted(Sampled):
 
     def __init__(self, model: Model, part: Part, settings: "NUTS") -> None:
         super().__init__(model, part, settings.nodes, troubles.NUTS_ADVICE)
-        if not self.target.coordinates.reals:
-            raise ModelError(
-                "NUTS needs a continuous parameter, and all are discrete. Use bb.SMC()."
-            )
+        need_continuous(self.target)
         self.settings, self.count = settings, settings.chains * settings.draws
 
     def init(self, key: jax.Array, rows: int = 0) -> NUTSState:

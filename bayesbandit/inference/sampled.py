@@ -18,9 +18,11 @@ class Sampled(Posterior):
 
     exact = False
 
-    def __init__(self, model: Model, part: Part, nodes: int, advice: dict[str, str]) -> None:
+    def __init__(
+        self, model: Model, part: Part, nodes: int, advice: dict[str, str], held: bool = False
+    ) -> None:
         super().__init__(model, part)
-        self.target = Target(model, part, nodes)
+        self.target = Target(model, part, nodes, held)
         integrates = any(quadrature.size for quadrature in self.target.likelihood.quadratures)
         self.advice = {k: text for k, text in advice.items() if integrates or k != troubles.ROUGH}
 

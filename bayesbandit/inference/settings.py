@@ -6,6 +6,8 @@ from numbers import Integral, Real
 
 from bayesbandit.errors import ModelError
 from bayesbandit.inference.base import Part, Posterior
+from bayesbandit.inference.components import MOST_COMPONENTS, Components
+from bayesbandit.inference.coordinates import Coordinates
 from bayesbandit.inference.nuts import Refitted
 from bayesbandit.inference.smc import Particles
 from bayesbandit.modeling.likelihood import NODES
@@ -45,6 +47,8 @@ class SMC(Sampler):
     particles
         By default 256. Up to 128 continuous parameters, it is at least three for each, and 1,024
         for hierarchical or discrete ones. With under three for each, HMC's mass is diagonal.
+        If the discrete parameters have at most 32 joint values, each value gets this many: by
+        default at least 256, and 1,024 to 8,192 in all.
     max_moves
         The most moves after a resampling. They stop once the particles have forgotten their start.
     max_leapfrogs
@@ -79,12 +83,18 @@ class SMC(Sampler):
         )
 
     def posterior(self, model: Model, part: Part) -> Posterior:
-        return Particles(model, part, self)
+        values = Coordinates(model, part.parameters).combinations(MOST_COMPONENTS)
+        if values is None:
+            return Particles(model, part, self)
+        return Components(model, part, self, values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NUTS(Sampler):
     """NumPyro's No-U-Turn sampler, refitted on all the stored rows at every update.
+
+    A chain can stay at improbable values of discrete parameters, so a model that has any is
+    sampled by `SMC` instead, with this `target_acceptance` and these `nodes`.
 
     Parameters
     ----------
@@ -116,4 +126,8 @@ class NUTS(Sampler):
         )
 
     def posterior(self, model: Model, part: Part) -> Posterior:
+        coordinates = Coordinates(model, part.parameters)
+        if coordinates.discrete and coordinates.reals:
+            smc = SMC(target_acceptance=self.target_acceptance, nodes=self.nodes)
+            return smc.posterior(model, part)
         return Refitted(model, part, self)

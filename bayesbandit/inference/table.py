@@ -79,10 +79,8 @@ class Table(NamedTuple):
         digest, slots = _digest(record), jnp.arange(len(self.weight), dtype=jnp.int32)
         slot = jnp.where((self.digest == digest) & (self.weight > 0), slots, -1).max()
         same = jax.tree.map(lambda old, new: jnp.all(old[slot] == new), self.records, record)
-        # Past this, float32 could no longer count the rows exactly.
-        found = (
-            (slot >= 0) & jnp.all(jnp.array(jax.tree.leaves(same))) & (self.weight[slot] < 2**22)
-        )
+        countable = self.weight[slot] < 0.5 / jnp.finfo(self.weight.dtype).eps
+        found = (slot >= 0) & jnp.all(jnp.array(jax.tree.leaves(same))) & countable
         slot = jnp.where(weight > 0, jnp.where(found, slot, self.used), len(self.weight))
         stored, digests = jax.tree.map(
             lambda old, new: old.at[slot].set(new, mode="drop"),
@@ -126,7 +124,7 @@ class Span(NamedTuple):
 
 
 def _digest(record: Any) -> jax.Array:
-    flat = jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in jax.tree.leaves(record)])
-    words = jax.lax.bitcast_convert_type(flat, jnp.uint32)
-    odd = np.random.default_rng(0).integers(2**31, size=len(flat), dtype=np.uint32) * 2 + 1
+    flat = jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(record)])
+    words = jax.lax.bitcast_convert_type(flat, jnp.uint32).ravel()
+    odd = np.random.default_rng(0).integers(2**31, size=len(words), dtype=np.uint32) * 2 + 1
     return ((words ^ (words >> 17)) * odd).sum(dtype=jnp.uint32)

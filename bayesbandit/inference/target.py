@@ -47,9 +47,9 @@ class Point(NamedTuple):
 class Target:
     """The posterior of a part of a model, as a function of position and data."""
 
-    def __init__(self, model: Model, part: Part, nodes: int) -> None:
+    def __init__(self, model: Model, part: Part, nodes: int, held: bool = False) -> None:
         self.likelihood = Likelihood(model, {name for role in part for name in role}, nodes)
-        self.coordinates = Coordinates(model, part.parameters)
+        self.coordinates = Coordinates(model, part.parameters, held)
         self.records = records_for(self.likelihood)
         self.point = jax.jit(self._point, static_argnames=("chunks", "sloped"))
         """The `Point` at one position. Lone chains do better with several `chunks` at once."""
@@ -82,6 +82,19 @@ class Target:
         chunk = self.records.chunk // (1 if self.records.grouped else 4)
         records = jax.tree.map(jnp.asarray, records)
         return Span.of(weight).total(term, (zero, zero), chunk, records, weight)
+
+    def tilt(self, positions: Position, frame: Frame, rows: Row) -> tuple[jax.Array, jax.Array]:
+        """The log likelihood of some rows at stacked positions, and its gradient."""
+        records, weight = jax.tree.map(jnp.asarray, self.records.of(rows))
+        one = jnp.ones((), float)
+        bridge = Bridge(records, Span.of(weight), 0 * weight, weight, one, one)
+
+        def at(heat: jax.Array) -> Point:
+            heated = bridge._replace(heat=heat)
+            return jax.vmap(lambda position: self.point(position, frame, heated))(positions)
+
+        points = jax.vmap(at)(jnp.arange(2, dtype=float))
+        return points.fit[1], points.slope[1] - points.slope[0]
 
     def _point(
         self,

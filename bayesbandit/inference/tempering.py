@@ -1,5 +1,7 @@
 """Carry weighted particles from one density to another, in steps that most of them survive."""
 
+import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,6 +9,7 @@ import jax.numpy as jnp
 
 from bayesbandit.inference import troubles
 from bayesbandit.inference.coordinates import Position
+from bayesbandit.inference.evidence import Evidence, bridge_sampling
 from bayesbandit.inference.mixing import Mixer, Tuning
 from bayesbandit.inference.moves import either
 from bayesbandit.inference.target import Bridge
@@ -26,6 +29,13 @@ class Cloud(NamedTuple):
     tuning: Tuning
     sweeps: jax.Array
     """How many sweeps the particles last needed to forget their start."""
+    evidence: Evidence
+    """Times the mean of the weights, this is the mass of the density."""
+
+    @property
+    def log_mass(self) -> jax.Array:
+        """The log of the density's integral, as the particles estimate it."""
+        return self.evidence.log + _log_mean(self.log_weight)
 
 
 def effective_size(log_weight: jax.Array) -> jax.Array:
@@ -50,11 +60,18 @@ class Tempering:
         self.mixer, self.target = mixer, mixer.target
         self.particles, self.most_stages = particles, most_stages
 
-    def prior(self, key: jax.Array) -> Cloud:
+    def prior(self, key: jax.Array, held: jax.Array | None = None) -> Cloud:
         """Draws from the priors, without factors."""
-        positions = jax.vmap(self.target.coordinates.draw)(jax.random.split(key, self.particles))
-        zero = jnp.zeros(self.particles, float)
-        return Cloud(positions, zero, zero, self.mixer.start(positions), jnp.int32(2))
+        positions, log_weight = self._draw(key, held)
+        tuning = self.mixer.start(jax.random.fold_in(key, 1), positions, held)
+        fit = jnp.zeros(self.particles, float)
+        return Cloud(positions, log_weight, fit, tuning, jnp.int32(2), Evidence.one())
+
+    def _draw(self, key: jax.Array, held: jax.Array | None) -> tuple[Position, jax.Array]:
+        coordinates, keys = self.target.coordinates, jax.random.split(key, self.particles)
+        drawn = jax.vmap(coordinates.draw, (0, None))(keys, held)
+        frame = coordinates.non_centred(held)
+        return drawn, jax.vmap(coordinates.log_held, (0, None))(drawn, frame)
 
     def afresh(
         self, key: jax.Array, cloud: Cloud, gain: jax.Array, bridge: Bridge, wanted: jax.Array
@@ -65,20 +82,20 @@ class Tempering:
         """
         whole = bridge._replace(before=0 * bridge.before, factors=0 * bridge.factors)
         whole = whole._replace(heat=jnp.ones_like(bridge.heat))
-        frame, few = self.target.coordinates.non_centred(), self.particles // 8
+        held = cloud.tuning.frame.held
+        frame, few = self.target.coordinates.non_centred(held), self.particles // 8
         alive = jnp.isfinite(cloud.log_weight + gain).sum()
 
         def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
             count = state[0]
-            drawn = jax.vmap(self.target.coordinates.draw)(
-                jax.random.split(jax.random.fold_in(key, count), self.particles)
-            )
+            drawn, log_weight = self._draw(jax.random.fold_in(key, count), held)
             centre = drawn.real.mean(0)
             wider = drawn._replace(real=drawn.real + (2.0**count - 1) * (drawn.real - centre))
             points = jax.vmap(lambda at: self.target.point(at, frame, whole, sloped=False))(wider)
             both = jax.tree.map(lambda *x: jnp.concatenate(x), wider, drawn)
             priors = jax.vmap(lambda at: self.target.coordinates.place(at, frame)[1])(both)
-            log_weight = jnp.where(count > 0, jnp.subtract(*priors.reshape(2, -1)), 0)
+            ratio = jnp.subtract(*priors.reshape(2, -1)) + count * len(centre) * math.log(2)
+            log_weight += jnp.where(count > 0, ratio, 0)
             log_weight = jnp.where(jnp.isfinite(log_weight + points.height), log_weight, -jnp.inf)
             return count + 1, wider, log_weight, points.gain
 
@@ -94,7 +111,9 @@ class Tempering:
         survivors = jnp.isfinite(log_weight).sum()
         taken = (survivors > alive) | (survivors >= few)
         tuning = cloud.tuning._replace(frame=frame, step=jnp.maximum(cloud.tuning.step, 0.1))
-        restarted = cloud._replace(positions=positions, log_weight=log_weight, tuning=tuning)
+        restarted = cloud._replace(
+            positions=positions, log_weight=log_weight, tuning=tuning, evidence=Evidence.one()
+        )
         bridge = bridge._replace(before=~taken * bridge.before, factors=~taken * bridge.factors)
         cloud, gain = either(taken, (restarted, fresh), (cloud, gain))
         return cloud, gain, bridge, taken
@@ -126,7 +145,12 @@ class Tempering:
                 troubles.LOW_ACCEPTANCE: report.acceptance < 0.3,
                 troubles.DIVERGENCES: (report.divergent > 0.1) & (heat == 1),
             }
-            cloud = Cloud(points.position, jnp.zeros_like(gain), points.fit, tuning, report.sweeps)
+            evidence = Evidence(
+                cloud.evidence.log + rise * gain.max() + _log_mean(log_weight),
+                cloud.evidence.variance + 1 / size,
+            )
+            even = jnp.zeros_like(gain)
+            cloud = Cloud(points.position, even, points.fit, tuning, report.sweeps, evidence)
             return (
                 count + 1,
                 heat,
@@ -138,8 +162,21 @@ class Tempering:
         kinds = troubles.COLLAPSED, troubles.UNMIXED, troubles.LOW_ACCEPTANCE, troubles.DIVERGENCES
         alive = jnp.isfinite(cloud.log_weight + gain).any()
         start = 0, jnp.zeros((), float), cloud, gain, dict.fromkeys(kinds, jnp.array(False))
-        _, _, cloud, _, met = jax.lax.while_loop(lambda state: alive & (state[1] < 1), stage, start)
+        count, _, cloud, _, met = jax.lax.while_loop(lambda at: alive & (at[1] < 1), stage, start)
+        if cloud.tuning.frame.held is not None:
+            density = partial(
+                self.target.point,
+                frame=cloud.tuning.frame,
+                bridge=bridge._replace(heat=jnp.ones_like(bridge.heat)),
+            )
+            second = bridge_sampling(jax.random.fold_in(key, count), density, cloud.positions)
+            evidence = either(alive, cloud.evidence.pooled(second), cloud.evidence)
+            cloud = cloud._replace(evidence=evidence)
         return cloud, met | {troubles.IMPOSSIBLE: ~alive}
+
+
+def _log_mean(log_weight: jax.Array) -> jax.Array:
+    return jax.nn.logsumexp(log_weight) - math.log(len(log_weight))
 
 
 def _rise(log_weight: jax.Array, gain: jax.Array, most: jax.Array) -> jax.Array:

@@ -18,12 +18,11 @@ ROUGH = "rough_integrals"
 MOST_ERROR = 0.05
 """A row's log likelihood may change this much when every other node of an integral is left out."""
 
-_FLOAT64 = "build the problem in float64 (numpyro.enable_x64())"
 _COMMON = {
     IMPOSSIBLE: "No value of the parameters that was tried could give an outcome, so it was left "
     "out. Check the outcome, or widen the priors.",
     NON_FINITE: "The model's density is NaN or infinite for parameters that the posterior allows, "
-    f"and they were treated as impossible. Constrain or narrow the priors, or {_FLOAT64}.",
+    "and they were treated as impossible. Constrain or narrow the priors.",
 }
 _ROUGH = "The integral over a per-round site is inaccurate. Raise bb.{}(nodes=)."
 
@@ -33,7 +32,7 @@ SMC_ADVICE = _COMMON | {
     UNMIXED: "The particles hardly moved, so the posterior may have several modes in the wrong "
     "proportions, or a narrow ridge. Raise bb.SMC(max_moves=) or bb.SMC(particles=).",
     LOW_ACCEPTANCE: "Most HMC moves were rejected, so the posterior may be too narrow. Raise "
-    f"bb.SMC(max_moves=), which gives the step size longer to adapt, or {_FLOAT64}.",
+    "bb.SMC(max_moves=), which gives the step size longer to adapt.",
     DIVERGENCES: "Many HMC moves diverged, so part of the posterior may be missed. Raise "
     "bb.SMC(target_acceptance=), or reparametrise the model.",
     ROUGH: _ROUGH.format("SMC"),

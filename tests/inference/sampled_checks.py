@@ -14,9 +14,9 @@ def key(seed):
 
 
 def rows_of(y, actions=None, contexts=None):
-    y = np.asarray(y, np.int32 if np.asarray(y).dtype.kind in "bi" else np.float32)
+    y = np.asarray(y, int if np.asarray(y).dtype.kind in "bi" else float)
     actions = np.zeros(len(y), np.int32) if actions is None else np.asarray(actions, np.int32)
-    return Row(actions, contexts, {"y": y}, {"y": np.ones(y.shape, bool)}, np.ones(len(y), "f"))
+    return Row(actions, contexts, {"y": y}, {"y": np.ones(y.shape, bool)}, np.ones(len(y)))
 
 
 @functools.cache

@@ -17,6 +17,8 @@ from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.once import run_once
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 
 def site_values(model, values, action):
     with numpyro.validation_enabled(False):
@@ -95,9 +97,8 @@ def typical(traced, key):
 @pytest.mark.parametrize("name", zoo.CONJUGATE)
 def test_log_joint_less_log_posterior_is_constant(name):
     model, actions, family = zoo.CONJUGATE[name]
-    with jax.enable_x64(True):
-        problem = bb.Problem(model, actions, inference="exact")
-        gaps, likelihoods = run_once(lambda w: gaps_from_the_joint(problem, w), seed_words(1))
+    problem = bb.Problem(model, actions, inference="exact")
+    gaps, likelihoods = run_once(lambda w: gaps_from_the_joint(problem, w), seed_words(1))
     assert (problem.inference.exact, problem.inference.name) == (True, family)
     assert np.ptp(likelihoods) > 0.1
     assert np.ptp(gaps) < 1e-8

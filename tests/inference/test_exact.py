@@ -1,4 +1,4 @@
-"""Exact posteriors against closed forms, and their accuracy in float32."""
+"""Exact posteriors against closed forms, and their accuracy in the float32 of simulations."""
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,8 @@ from bayesbandit.numerics.sums import Sum
 
 def test_the_weather_update(reference):
     case = reference["values"]["weather_update"]
-    with jax.enable_x64(True):
-        paths = bb.models.binomial_bridge(case["stages"])
-        agent = bb.Agent(bb.Problem(bb.models.weather(paths), paths), bb.Thompson())
+    paths = bb.models.binomial_bridge(case["stages"])
+    agent = bb.Agent(bb.Problem(bb.models.weather(paths), paths), bb.Thompson())
     agent.update(case["path_nodes"], case["delays"])
     mean, std = agent.posterior.mean()["theta"], agent.posterior.std()["theta"]
     np.testing.assert_allclose(mean, case["posterior_mean_theta"], atol=case["tolerance"])
@@ -56,7 +55,7 @@ def test_float32_keeps_its_digits_over_many_updates(dense):
     def scalar(arm):
         zoo.y(dist.Normal(numpyro.sample("theta", dist.Normal(np.zeros(4), 10))[arm], 0.5))
 
-    posterior = bb.Problem(model if dense else scalar, bb.Arms(4)).posterior
+    posterior = bb.Problem(model if dense else scalar, bb.Arms(4)).in_float32.posterior
     arms = rng.integers(4, size=count)
     y = (features[arms] @ [3.0, -7.0, 0.5, 12.0] + 0.5 * rng.normal(size=count)).astype("float32")
     rows = Row(
@@ -111,9 +110,22 @@ def test_many_arms_are_told_apart():
     assert np.flatnonzero(agent.posterior.mean()["theta"] > 0.5).tolist() == arms
 
 
-def test_a_prior_too_vague_for_float32_warns():
-    problem = bb.Problem(bb.models.gaussian_linear(4, covariance=1e14, noise=0.1), zoo.CUBE)
-    with pytest.warns(bb.InferenceWarning, match="enable_x64"):
+def test_a_prior_1e8_times_as_wide_as_the_noise_gives_least_squares():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12, 4))
+    y = x @ [1e7, -3, 0.5, 2e6] + 0.1 * rng.normal(size=12)
+    model = bb.models.gaussian_linear(4, covariance=1e14, noise=0.1, features=x)
+    agent = bb.Agent(bb.Problem(model, bb.Arms(12)), bb.Thompson())
+    for arm, outcome in enumerate(y):
+        agent.update(arm, outcome)
+    std = 0.1 * np.sqrt(np.diag(np.linalg.inv(x.T @ x)))
+    assert (np.abs(agent.posterior.mean()["theta"] - np.linalg.lstsq(x, y)[0]) < 1e-4 * std).all()
+    np.testing.assert_allclose(agent.posterior.std()["theta"], std, rtol=1e-5)
+
+
+def test_a_prior_too_vague_for_float64_warns():
+    problem = bb.Problem(bb.models.gaussian_linear(4, covariance=1e30, noise=0.1), zoo.CUBE)
+    with pytest.warns(bb.InferenceWarning, match="Narrow the prior"):
         bb.Agent(problem, bb.Thompson()).update(np.ones(4), 1.0)
 
 

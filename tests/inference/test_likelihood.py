@@ -24,6 +24,8 @@ from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.once import run_once
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 
 def traced(function, actions=None):
     return Model(function, actions or bb.Arms(2), Contexts(None))

@@ -14,6 +14,8 @@ from bayesbandit.inference.base import IMPOSSIBLE
 from bayesbandit.inference.chains import run_nuts
 from bayesbandit.inference.troubles import UNMIXED
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 
 def faces(arm):
     """Arm 0 rolls a die. Arm 1 is told how far one chance is from a half, but not which way."""

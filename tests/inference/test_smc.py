@@ -11,6 +11,8 @@ from scipy import special, stats
 
 import bayesbandit as bb
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 SEEDS = range(8)
 
 

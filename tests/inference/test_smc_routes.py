@@ -11,6 +11,8 @@ from scipy import stats
 import bayesbandit as bb
 from bayesbandit.modeling.model import Row
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 
 @pytest.mark.slow
 def test_student_t_delays_are_learnt_on_anaheim(shared):

@@ -12,6 +12,8 @@ import bayesbandit as bb
 from bayesbandit.inference import troubles as kinds
 from bayesbandit.inference.base import IMPOSSIBLE
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 
 def bounded(arm):
     top = sample("top", dist.LogNormal(0, 0.5))

@@ -44,14 +44,8 @@ def test_the_export_holds_the_posterior_and_every_outcome(name):
     assert set(problem_of(name).traced.outcomes) <= set(exported.observed_data.data_vars)
 
 
-# The sparse model's noise is so sharp that SMC says of a few runs that they mixed slowly.
-UNMIXED = pytest.mark.filterwarnings("ignore:.*unmixed_moves")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[UNMIXED] * (name == "sparse_linear")) for name in OUTCOMES]
-)
+@pytest.mark.parametrize("name", OUTCOMES)
 def test_thompson_sampling_learns_in_its_own_world_and_in_a_shifted_one(name):
     """`robustness` is `simulate` for each truth."""
     truths = {"own": None, "shifted": bb.worlds.shift_prior(MODELS[name][0], 0.3)}

@@ -33,10 +33,14 @@ def sampler(
     gaps = particle_gaps(problem, belief, run.draws)
     site = max(gaps, key=lambda name: gaps[name].max())
     rhat, ess = _mixing(run.draws)
-    distance, divergent = float(gaps[site].max()), float(run.sample_stats["diverging"].mean())
+    distance, divergent = float(gaps[site].max()), 0.0
+    mixing = f"R-hat up to {rhat:.3f}, effective size at least {ess:,.0f}"
+    found = f"SMC runs have {mixing}"
+    if run.sample_stats:
+        divergent = float(run.sample_stats["diverging"].mean())
+        found = f"NUTS chains have {mixing} and {divergent:.1%} divergences"
     message = (
-        f"Four new NUTS chains have R-hat up to {rhat:.3f}, effective size at least {ess:,.0f} and "
-        f"{divergent:.1%} divergences. The agent's draws lie within {distance:.2f} of them "
+        f"Four new {found}. The agent's draws lie within {distance:.2f} of them "
         f"(Kolmogorov distance, on {element_name(problem, site, int(gaps[site].argmax()))})."
     )
     if counts:

@@ -62,9 +62,15 @@ def nuts_settings(problem: Problem, **changes: Any) -> NUTS:
 
 
 def chains_on(problem: Problem, rows: Row | None, key: jax.Array, settings: NUTS) -> Chains:
-    """NUTS on observed rows, faded as the agent fades them. Few lengths of log are compiled."""
+    """NUTS on observed rows, faded as the agent fades them. Few lengths of log are compiled.
+
+    With discrete parameters each chain is a new run of the agent's SMC, and has no `sample_stats`.
+    """
     if rows is not None:
         rows = rows._replace(weight=problem.ageing(rows.weight)[0])
+    if _sampled(problem)[1].target.coordinates.discrete:
+        return _reruns(problem, rows, key, settings.chains, settings.draws)
+    if rows is not None:
         rows = pad(rows, max(64, 1 << (len(rows.weight) - 1).bit_length()))
 
     def run(key: jax.Array, rows: Row | None) -> Chains:
@@ -88,6 +94,17 @@ def particle_gaps(problem: Problem, belief: Any, chains: Draws) -> dict[str, np.
         between = np.where(ordered[1:] != ordered[:-1], steps[order].cumsum(0)[:-1], 0)
         gaps[name] = np.asarray(np.abs(between).max(0))
     return gaps
+
+
+def _reruns(problem: Problem, rows: Row | None, key: jax.Array, runs: int, draws: int) -> Chains:
+    """Draws from independent runs of the agent's own inference, each from the prior."""
+    posterior, found = problem.posterior, []
+    start = compiled(problem, "start", posterior.init)
+    some = compiled(problem, ("draws", draws), lambda key, at: posterior.draws(key, at, draws))
+    for first, second, third in jax.random.split(key, (runs, 3)):
+        state = start(first) if rows is None else posterior.absorb(second, start(first), rows)
+        found.append(some(third, state))
+    return Chains(jax.tree.map(lambda *x: np.stack(x), *found), {})
 
 
 def _sampled(problem: Problem) -> tuple[int | None, Any]:

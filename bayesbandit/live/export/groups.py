@@ -43,7 +43,8 @@ def to_arviz(
 
     An exact posterior gives independent draws. A sampled one gives new NUTS chains on the rows,
     with `sample_stats`, and a group `particle_distance`: for each element, the largest gap between
-    the distribution functions of the agent's particles and of the chains.
+    the distribution functions of the agent's particles and of the chains. With discrete
+    parameters each chain is an independent run of SMC, and there are no `sample_stats`.
 
     Parameters
     ----------
@@ -74,6 +75,7 @@ def to_arviz(
 
         if problem.posterior.exact:
             flat = sources.independent_draws(problem, belief, keys[0], chains * draws)
+            sampler = "independent draws"
         else:
             settings = sources.nuts_settings(
                 problem,
@@ -83,6 +85,7 @@ def to_arviz(
                 target_acceptance=target_acceptance,
             )
             run = sources.chains_on(problem, rows, keys[0], settings)
+            sampler = "NUTS" if run.sample_stats else "SMC"
             flat = {n: x.reshape(chains * draws, *x.shape[2:]) for n, x in run.draws.items()}
             stats = {name: (_SAMPLES, x) for name, x in run.sample_stats.items()}
             groups["sample_stats"] = layout.dataset(stats)
@@ -92,7 +95,7 @@ def to_arviz(
             )
         groups["posterior"] = layout.parameters(flat, chains)
         groups["posterior"].attrs |= {
-            "sampler": "independent draws" if problem.posterior.exact else "NUTS",
+            "sampler": sampler,
             "agent_inference": problem.inference.name,
         }
         groups["prior"] = layout.parameters(sources.prior_draws(problem, keys[1], draws), 1)
