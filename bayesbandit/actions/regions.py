@@ -89,6 +89,11 @@ class Region(ActionSpace):
         return self._lower.copy(), self._upper.copy()
 
     @property
+    def whole(self) -> np.ndarray:
+        """For each entry, whether it must be a whole number."""
+        return self._conic.whole[: self.size].copy()
+
+    @property
     def integer(self) -> bool:
         """Whether any variable, auxiliary or not, must be whole, so that the set is not convex."""
         return bool(self._conic.whole.any())

@@ -105,6 +105,10 @@ class PosteriorView:
             columns[0] = scores.mean(0, float) if rough_mean else columns[0]
             columns[1] = np.where(np.isinf(columns[1]), np.inf, scores.std(0, float))
             columns[2:] = np.quantile(scores, [tail, 1 - tail], axis=0)
+        if rough_spread:  # Draws give numbers even where these moments do not exist.
+            first, second = self._infinite_moments(given)
+            columns[0] = np.where(rough_mean & (first != 0), first, columns[0])
+            columns[1] = np.where(second != 0, np.inf, columns[1])
         return pd.DataFrame(
             columns.T, _index(self.problem.actions.labels), ["mean", "std", "lower", "upper"]
         )
@@ -161,6 +165,14 @@ class PosteriorView:
 
     def _belief(self) -> Any:
         return self._now().known.belief
+
+    def _infinite_moments(self, context: Any) -> np.ndarray:
+        moments = self.problem.rewards.moments
+        with self.problem.precision():
+            if not moments.of_prior.any():
+                return moments.of_prior
+            draw = {name: x[0] for name, x in self.draws(1, seed=0).items()}
+            return moments.of_posterior(draw, self._ledger.rows(), context)
 
     def _average(
         self, name: str, of_scores: Any, context: Any, available: Any, seed: int

@@ -1,26 +1,21 @@
 """Average a function of one round numerically: by quadrature over one site, or else Monte Carlo."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from numpyro.distributions.transforms import ExpTransform
 
-from bayesbandit.errors import ModelError
 from bayesbandit.modeling import nodes
-from bayesbandit.modeling.censoring import Censored
-from bayesbandit.modeling.forms import Form, tracked
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.forms import Form
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.numerics.keys import as_key, seed_words
 
 Function = Callable[[Values, Given], jax.Array]
 
-_HEAVY = (dist.StudentT, dist.Cauchy, dist.HalfCauchy, dist.Pareto, dist.LogNormal)
+_SPREADS = {1: 2.0, 2: 2.0, 3: 1.5}
+_NEGLIGIBLE = 1e-9
 _AT_ONCE = 64
 """Points evaluated together, for each particle, action and run."""
 
@@ -37,14 +32,14 @@ def quadrature(model: Model, function: Function, name: str, form: Form) -> Funct
     def mean(values: Values, given: Given) -> jax.Array:
         law = model.law(name, values, given)
         points, weights = nodes.rule(law)  # type: ignore[misc]
-        weights = weights.reshape(nodes.NODES) if model.size([name]) == 1 else weights
+        weights = weights.ravel() if model.size([name]) == 1 else weights
 
         def term(point: jax.Array, weight: jax.Array) -> jax.Array:
-            value = function({**values, name: jnp.where(law.mask, point, 0)}, given)
-            return weight * jnp.where(weight == 0, 0, value)
+            return _weighted(
+                weight, function({**values, name: jnp.where(law.mask, point, 0)}, given)
+            )
 
-        total = _summed(term, points, weights) / weights.sum(0)
-        return total * _unless_infinite(law, form)
+        return _summed(term, points, weights)
 
     return mean
 
@@ -56,72 +51,36 @@ def monte_carlo(model: Model, function: Function, names: Sequence[str]) -> Funct
     for name in names:
         if used + (size := model.size([name])) <= nodes.MOST_DIMENSIONS:
             places[name], used = slice(used, used + size), used + size
-    forms = {name: model.forms(function, {name: tracked(name)}) for name in names}
     roots = {name for name in names if not model.parents[name] & set(names)}
+    # In few dimensions, points that are spread more widely and then weighted reach the tails.
+    spread = _SPREADS.get(used, 1.0)
+    noise = spread * nodes.normal_points(max(used, 1))
+    weights = np.exp((noise**2).sum(1) * (spread**-2 - 1) / 2)
 
     def mean(values: Values, given: Given) -> jax.Array:
-        def one(key: jax.Array, noise: jax.Array) -> jax.Array:
+        def one(key: jax.Array, noise: jax.Array, weight: jax.Array) -> jax.Array:
             drawn = dict(values)
             for number, name in enumerate(names):
                 law, value = model.law(name, drawn, given), None
                 if name in places:
                     z = noise[places[name]].reshape(law.shape)
-                    value = nodes.from_normal(law, z, counts=name in roots)
+                    value = nodes.from_normal(law, z, listed=name in roots)
                 if value is None:
                     value = law.sample(jax.random.fold_in(key, number))
                 drawn[name] = jnp.where(law.mask, value, 0)
-            result = function(drawn, given)
-            for name in names:
-                result *= _unless_infinite(model.law(name, drawn, given), forms[name])
-            return result
+            return _weighted(weight, function(drawn, given))
 
         keys = jax.random.split(as_key(seed_words(0)), nodes.POINTS)
-        points = jnp.asarray(nodes.normal_points(max(used, 1)), float)
-        return _summed(one, keys, points) / nodes.POINTS
+        shares = jnp.asarray(weights / weights.sum(), float)
+        return _summed(one, keys, jnp.asarray(noise, float), shares)
 
     return mean
 
 
-def refuse_heavy_tails(model: Model, function: Function, names: Sequence[str]) -> None:
-    """A numerical average would turn an infinite expectation into a finite, meaningless number."""
-
-    def heavy(law: Law) -> bool:
-        return type(_uncapped(law.base)) in _HEAVY
-
-    def exponential_of_heavy(law: Law) -> bool:
-        base = _uncapped(law.base)
-        steps = getattr(base, "transforms", ())
-        inner = steps and Law.of(base.base_dist).family in _HEAVY
-        return bool(inner) and any(isinstance(step, ExpTransform) for step in steps)
-
-    for name in names:
-        form = model.forms(function, {name: tracked(name)})
-        unbounded = form.affine or form.log_affine or (form.power or 0) > 0
-        if (form.log_affine and model.inspect(name, heavy)) or (
-            unbounded and model.inspect(name, exponential_of_heavy)
-        ):
-            raise ModelError(
-                f"The expected reward is infinite: it grows exponentially in {name!r} or its "
-                "logarithm, whose tails are heavy. Truncate that distribution, define a bounded "
-                "numpyro.deterministic('reward', ...), or state an 'expected_reward'."
-            )
-
-
-def _uncapped(base: Any) -> Any:
-    """The distribution whose upper tail this one has."""
-    return base.base_dist if isinstance(base, Censored) and base.upper is None else base
-
-
-def _unless_infinite(law: Law, form: Form) -> Any:
-    """1, or NaN where the function is a power of a site that has no such moment."""
-    base, power = law.base, 1 if form.affine else form.shifted_power or 0
-    if isinstance(base, Censored) and (base.upper is None or base.lower is None):
-        one_sided = hasattr(base.base_dist.support, "lower_bound")
-        base = _uncapped(base) if one_sided else base.base_dist
-    if power < 1 or type(base) not in (*_HEAVY, dist.InverseGamma):
-        return 1
-    moment = base.mean if power < 2 else base.variance
-    return jnp.where(jnp.all(jnp.isfinite(moment) | ~law.seen), 1, np.nan)
+def _weighted(weight: jax.Array, value: jax.Array) -> jax.Array:
+    """Far out in a tail a function may overflow although its mean, checked elsewhere, exists."""
+    lost = (weight == 0) | ((weight < _NEGLIGIBLE) & ~jnp.isfinite(value))
+    return weight * jnp.where(lost, 0, value)
 
 
 def _summed(function: Callable[..., jax.Array], *stacked: jax.Array) -> jax.Array:

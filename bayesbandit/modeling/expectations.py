@@ -13,8 +13,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.flatten_util import ravel_pytree
 
-from bayesbandit.modeling.averages import Function, monte_carlo, quadrature, refuse_heavy_tails
+from bayesbandit.modeling.averages import Function, monte_carlo, quadrature
 from bayesbandit.modeling.forms import Form, tracked
+from bayesbandit.modeling.frozen import take_apart
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.model import GIVEN, Model
 from bayesbandit.modeling.nodes import BINARY, CATEGORICAL
@@ -25,11 +26,23 @@ MOST_CASES = 1024
 MOST_CASES_ROUND_QUADRATURE = 8
 
 
+class Step(NamedTuple):
+    """Some sites that are averaged out of `function`; with no function, replaced by their means."""
+
+    names: tuple[str, ...]
+    function: Function | None = None
+
+
 class Expectation(NamedTuple):
     """A function of the parameters and of what is given, and the roughest method behind it."""
 
     function: Function
     method: str
+    integrand: Function
+    """For proofs: `function` is its mean over the noise sites, if those hold noise that is
+    independent of all else. So any linear property that it has for all noise, `function` has."""
+    steps: tuple[Step, ...] = ()
+    """What must be checked for the expectation to exist."""
 
 
 def expect_outcome(model: Model, name: str) -> Expectation:
@@ -37,15 +50,22 @@ def expect_outcome(model: Model, name: str) -> Expectation:
     if not model.inspect(name, lambda law: law.mean() is not None):
         return expect(model, lambda values, given: values[name].astype(float))
     if model.depends(lambda values, given: model.law(name, values, given).seen) - GIVEN:
-        return expect(model, lambda values, given: _mean(model, name, values, given))
+        found = expect(model, lambda values, given: _mean(model, name, values, given))
+        return found._replace(steps=(Step((name,)), *found.steps))
+
     # With the mask outside, proofs can see that each element depends on its own edge alone.
-    mean, method = expect(model, lambda values, given: model.law(name, values, given).mean())  # type: ignore[arg-type, return-value]
+    def masked(mean: Function) -> Function:
+        def function(values: Values, given: Given) -> jax.Array:
+            mask = model.law(name, values, given).mask
+            return mean(values, given) if mask is True else jnp.where(mask, mean(values, given), 0)
 
-    def masked(values: Values, given: Given) -> jax.Array:
-        mask = model.law(name, values, given).mask
-        return mean(values, given) if mask is True else jnp.where(mask, mean(values, given), 0)
+        return function
 
-    return Expectation(masked, method)
+    def unmasked(values: Values, given: Given) -> Any:
+        return model.law(name, values, given).mean()
+
+    mean, method, integrand, steps = expect(model, unmasked)
+    return Expectation(masked(mean), method, masked(integrand), (Step((name,)), *steps))
 
 
 def expect(model: Model, function: Function) -> Expectation:
@@ -53,6 +73,8 @@ def expect(model: Model, function: Function) -> Expectation:
     remaining, method = list(model.noise), METHODS[0]
     # Nested rules would multiply their points, so a second sends both sites to Monte Carlo.
     before_rule: tuple[Function, list[str]] | None = None
+    integrand: Function | None = None
+    steps: list[Step] = []
     while remaining:
         name = remaining[-1]
         form = model.forms(function, {name: tracked(name)})
@@ -63,8 +85,10 @@ def expect(model: Model, function: Function) -> Expectation:
         site = model.sites[name]
         two_valued = site.family in BINARY and site.shape == ()
         if (form.affine or two_valued) and model.inspect(name, lambda law: law.mean() is not None):
+            steps.append(Step((name,)))
             function = _at_mean(model, function, remaining.pop(), form)
         elif shortcut := _exponential_of_gaussians(model, function, gaussians):
+            integrand = integrand or _of_noise(model, function, [*remaining])
             function, remaining = shortcut[0], remaining[: -shortcut[1]]
         elif (cases := model.inspect(name, _cases)) is not None and (
             not before_rule or len(cases) <= MOST_CASES_ROUND_QUADRATURE
@@ -72,14 +96,42 @@ def expect(model: Model, function: Function) -> Expectation:
             function = _enumerated(model, function, remaining.pop(), cases)
             method = max(method, METHODS[1], key=METHODS.index)
         elif not before_rule and (averaged := quadrature(model, function, name, form)):
-            refuse_heavy_tails(model, function, remaining)
+            integrand = integrand or _of_noise(model, function, [*remaining])
+            steps.append(Step(tuple(remaining), function))
             before_rule, function, method = (function, [*remaining]), averaged, METHODS[2]
             remaining.pop()
         else:
             function, remaining = before_rule or (function, remaining)
-            refuse_heavy_tails(model, function, remaining)
-            return Expectation(monte_carlo(model, function, remaining), METHODS[3])
-    return Expectation(function, method)
+            integrand = integrand or _of_noise(model, function, remaining)
+            steps += [] if before_rule else [Step(tuple(remaining), function)]
+            average = monte_carlo(model, function, remaining)
+            return Expectation(average, METHODS[3], integrand, tuple(steps))
+    return Expectation(function, method, integrand or function, tuple(steps))
+
+
+def _of_noise(model: Model, function: Function, names: Sequence[str]) -> Function:
+    """`function`, with each of some sites made from its law's arguments and the noise in its place.
+
+    How it is made is known for a Gaussian site. For any other, `tan` stands for the unknown
+    function: proofs know only that equal arguments give it equal values.
+    """
+
+    def integrand(values: Values, given: Given) -> jax.Array:
+        values = dict(values)
+        for name in names:
+            law, value = model.law(name, values, given), jnp.asarray(values[name], float)
+            if gaussian := law.gaussian():
+                value = gaussian.link(gaussian.coordinate(value))
+            else:
+                arrays: list[Any] = []
+                take_apart(law.base, arrays)
+                for array in arrays:
+                    apart = not law.base.event_dim and array.shape in ((), law.shape)
+                    value = jnp.tan(value + (array if apart else jnp.tan(array).sum()))
+            values[name] = jnp.where(law.mask, value, 0)
+        return function(values, given)
+
+    return integrand
 
 
 def affine_at(function: Function, name: str, point: jax.Array, form: Form) -> Function:

@@ -10,10 +10,10 @@ import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints, transforms
 
+from bayesbandit.modeling.means import WRAPPERS, mean_of
 from bayesbandit.numerics import samplers
 from bayesbandit.numerics.keys import portable
 
-_WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 _MAY_BE_INFINITE = ("low", "high", "lower", "upper", "df", "logits", "log_factor")
 
 
@@ -64,7 +64,7 @@ class Law:
         mask: Any = True
         if power is not None:
             power = _over_events(power, distribution.event_dim)
-        while type(distribution) in _WRAPPERS:
+        while type(distribution) in WRAPPERS:
             if type(distribution) is dist.MaskedDistribution and distribution._mask is not True:
                 mask = mask & _over_events(distribution._mask, distribution.event_dim)
             distribution = distribution.base_dist
@@ -137,17 +137,11 @@ class Law:
         return jnp.asarray(value, int if self.discrete else float)
 
     def mean(self) -> jax.Array | None:
-        """The mean of each element, ignoring the mask; None if there is no closed form."""
+        """The mean of each element, ignoring the mask: NaN if infinite, None if not known."""
         if gaussian := self.gaussian():
             return jnp.exp(gaussian.loc + gaussian.variance / 2) if gaussian.log else gaussian.loc
-        if isinstance(self.base, dist.CategoricalProbs | dist.CategoricalLogits):
-            mean = self.base.probs @ jnp.arange(self.base.probs.shape[-1], dtype=float)
-        else:
-            try:
-                mean = self.base.mean
-            except NotImplementedError:
-                return None
-        return jnp.broadcast_to(jnp.asarray(mean, float), self.shape)
+        mean = mean_of(self.base)
+        return None if mean is None else jnp.broadcast_to(mean, self.shape)
 
     def log_prob(self, value: jax.Array, seen: Any = True) -> jax.Array:
         """The log density of each entry; 0 if masked, and -inf if outside the support."""

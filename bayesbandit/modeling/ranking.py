@@ -1,21 +1,26 @@
-"""Find the best slate by ranking the arms and ranking the slots, and check that this is right.
+"""Find the best slate by ranking the arms and ranking the slots.
 
-If the reward is Σ weight[slot] × value[arm], with no negative weight, the best slate has the best
-arm in the heaviest slot, and so on down (the rearrangement inequality). No such form is assumed:
-the slate so found must beat its rivals under each of some draws from the prior.
+If the reward is Σ weight[slot] × value[arm], with weights of one sign, the best slate has the best
+arm in the heaviest slot, and so on down (the rearrangement inequality). That form is proved, unless
+the model states its own ranking, which is then tested on draws from the prior.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.errors import ModelError
+from bayesbandit.modeling import algebra
+from bayesbandit.modeling.affinity import Formula
+from bayesbandit.modeling.algebra import Product, Sum
 from bayesbandit.modeling.contract import describe
+from bayesbandit.modeling.expectations import Expectation
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given, Values
+from bayesbandit.modeling.symbolic import Interpreter
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.once import run_once
 
@@ -23,40 +28,59 @@ CASES = 32
 """Draws of the parameters, each with a context, on which a model is checked."""
 MOST_RIVALS = 2048
 
+_NO_RANKING = "Ranking the arms does not find the best slate, as far as can be proved."
+_REMEDY = (
+    "One ranking must suit every slot, as with weight[slot] * value[arm]. State it with "
+    "numpyro.deterministic('scores', ...), or if there is none, list the slates as bb.Arms."
+)
+
 
 class Ranking:
-    """The scores and slot weights of a model on slates. `terms` sum to the expected reward."""
+    """The scores and slot weights of a model on slates."""
 
-    def __init__(self, model: Model, terms: Callable[[Values, Given], jax.Array]) -> None:
-        self.model, self._terms = model, terms
-        self.slates: Any = model.actions
+    def __init__(self, model: Model, expectation: Expectation, tolerance: float) -> None:
+        self.model, self._terms, self._tolerance = model, expectation.function, tolerance
+        self.slates = cast(Any, model.actions)
         self.stated = "scores" in model.sites
         self.order: np.ndarray | None = None
-        """The slots, heaviest first, if their relative weights are the same in every case."""
+        """The slots, heaviest first, if that is proved to be the same in every case."""
+        self._one_sign = self._slotwise = False
+        formula = Formula(model, expectation.integrand, model.example.action)
+        arms = np.array(
+            [algebra.symbol((0, self.slates.size - 1), i) for i in range(self.slates.slots)]
+        )
         if self.stated:
             self._check_stated()
+            # One swap and one rotation generate every order.
+            orders = arms, np.r_[arms[1::-1], arms[2:]], np.roll(arms, 1)
+            if len({formula.at(slate, Interpreter(distinct=True)).key for slate in orders}) == 1:
+                self.order = np.arange(self.slates.slots)
+        else:
+            self._settle(_slot_weights(formula, arms))
+            terms = formula.terms(arms, Interpreter(distinct=True))
+            self._slotwise = terms.shape == arms.shape and all(
+                term.variables <= {slot} for slot, term in enumerate(terms)
+            )
+        if not self._one_sign:
+            self._refuse_counterexamples()
 
     def scores(self, parameters: Values, context: Any = None, t: Any = 1) -> jax.Array:
         """What the model states, or else each arm's expected reward in a slot."""
         if self.stated:
             given = Given(self.model.example.action, context, t)
             return self.model.program.value("scores", parameters, given).astype(float)
-        slots = self.slates.slots
-
-        def everywhere(arm: Any) -> jax.Array:
-            terms = self._terms(parameters, Given(jnp.full(slots, arm), context, t))
-            if self.order is not None and terms.shape == (slots,):
-                return terms[self.order[0]]  # Unlike a sum, visibly one parameter's multiple.
-            return terms.sum() / slots
-
-        return jax.vmap(everywhere)(np.arange(self.slates.size))
+        scores = self._in_a_slot(parameters, context, t)
+        if self._one_sign:
+            return scores
+        # Where the weights' signs differ, no ranking serves, and the choice must fail.
+        weights = self._gains(scores, parameters, context, t)
+        mixed = weights.min() < -self._tolerance * jnp.abs(scores).max() * self.slates.slots
+        return jnp.where(mixed, jnp.nan, scores)
 
     def weights(self, parameters: Values, context: Any = None, t: Any = 1) -> jax.Array:
         """What each slot gains from having the best arm in place of the worst."""
-        scores, slots = self.scores(parameters, context, t), self.slates.slots
-        trials = jnp.where(np.eye(slots + 1, slots, dtype=bool), scores.argmax(), scores.argmin())
-        worth = self._worth(parameters, trials, context, t)
-        return worth[:-1] - worth[-1]
+        scores = (self.scores if self.stated else self._in_a_slot)(parameters, context, t)
+        return self._gains(scores, parameters, context, t)
 
     def arrange(self, ranked: jax.Array, weights: Callable[[], jax.Array]) -> jax.Array:
         """Put arms, best first, into the slots. `weights` is called only if they can vary."""
@@ -64,32 +88,55 @@ class Ranking:
             return ranked[np.argsort(self.order)]
         return ranked[jnp.argsort(jnp.argsort(-weights()))]
 
-    def check(self, tolerance: float) -> None:
-        """Settle `order`, and refuse a model with a counterexample."""
+    def _in_a_slot(self, parameters: Values, context: Any, t: Any = 1) -> jax.Array:
+        slots = self.slates.slots
+
+        def everywhere(arm: Any) -> jax.Array:
+            terms = self._terms(parameters, Given(jnp.full(slots, arm), context, t))
+            if self.order is not None and self._slotwise:
+                return terms[self.order[0]]  # Unlike a sum, visibly one parameter's multiple.
+            return terms.sum() / slots
+
+        return jax.vmap(everywhere)(np.arange(self.slates.size))
+
+    def _gains(self, scores: jax.Array, parameters: Values, context: Any, t: Any) -> jax.Array:
+        slots = self.slates.slots
+        trials = jnp.where(np.eye(slots + 1, slots, dtype=bool), scores.argmax(), scores.argmin())
+        worth = self._worth(parameters, trials, context, t)
+        return worth[:-1] - worth[-1]
+
+    def _settle(self, weights: list[Sum]) -> None:
+        """Find what can be proved of the weights' signs and order."""
+        unit = next((weight for weight in weights if weight.terms), algebra.ONE)
+        product, size = next(iter(unit.terms.items()))
+        shares = np.array([weight.terms.get(product, 0) / size for weight in weights])
+        pairs = zip(weights, map(algebra.number, shares), strict=True)
+        if not any((weight - share * unit).terms for weight, share in pairs):
+            if shares.min() < 0:
+                raise ModelError(
+                    f"{_NO_RANKING} A better arm helps in one slot and harms in another. {_REMEDY}"
+                )
+            # Slots of equal weight keep their order, so that the best arm comes first on the page.
+            self.order, self._one_sign = np.argsort(-shares.round(12), kind="stable"), True
+        else:
+            low, high = np.transpose([weight.bounds for weight in weights])
+            self._one_sign = bool(low.min() >= 0 or high.max() <= 0)
+
+    def _refuse_counterexamples(self) -> None:
         cases = run_once(self._draw_cases, seed_words(0))
-        weights, size = run_once(lambda cases: jax.lax.map(self._weigh, cases), cases)
-        self.order = _common_order(weights, tolerance * size)
         found = run_once(lambda cases: jax.lax.map(self._survey, cases), cases)
-        slack = tolerance * size
 
         def slate(name: str, case: int) -> str:
             context = jax.tree.map(lambda x: x[case], cases[1])
             return describe(self.model, Given(found[name][case], context))
 
-        if not self.stated and (wrong := found["interaction"] > self.slates.slots * slack).any():
-            raise ModelError(
-                f"The expected reward is not a sum over slots: with {slate('odd', wrong.argmax())}"
-                ", what one arm adds depends on the others. Say how to rank the arms, with "
-                "numpyro.deterministic('scores', one number for each arm)."
-            )
-        if (wrong := found["most"] - found["worth"] > slack).any():
+        if (wrong := found["most"] - found["worth"] > self._tolerance * found["size"]).any():
             i = int(wrong.argmax())
             how = "the model's 'scores'" if self.stated else "their expected rewards"
             raise ModelError(
                 f"Ranking the arms by {how} does not find the best slate. Under one draw from the "
                 f"prior it picks {slate('chosen', i)}, worth {found['worth'][i]:.6g}, but "
-                f"{slate('rival', i)} is worth {found['most'][i]:.6g}. One ranking must suit every "
-                "slot, as with weight[slot] * value[arm]; if none does, list the slates as bb.Arms."
+                f"{slate('rival', i)} is worth {found['most'][i]:.6g}. {_REMEDY}"
             )
 
     def _worth(self, parameters: Values, slates: jax.Array, context: Any, t: Any = 1) -> jax.Array:
@@ -121,22 +168,16 @@ class Ranking:
         parameters = jax.vmap(model.draw_parameters)(keys[0])
         return parameters, jax.vmap(model.contexts.draw)(keys[1]), jnp.asarray(available)
 
-    def _weigh(self, case: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
-        parameters, context, _ = case
-        worth = self._worth(parameters, jnp.asarray(self.slates.examples()), context)
-        return self.weights(parameters, context), jnp.abs(worth).max()
-
     def _survey(self, case: tuple[Any, ...]) -> dict[str, jax.Array]:
         parameters, context, available = case
-        scores = jnp.where(available, self.scores(parameters, context), -jnp.inf)
-        ranked = jnp.argsort(-scores)
+        scores = (self.scores if self.stated else self._in_a_slot)(parameters, context)
+        ranked = jnp.argsort(-jnp.where(available, scores, -jnp.inf))
         chosen = self.arrange(ranked[: self.slates.slots], lambda: self.weights(*case[:2]))
         rivals = jnp.vstack([chosen, self._rivals(chosen, ranked)])
         worth = self._worth(parameters, rivals, context)
+        found = {"chosen": chosen, "worth": worth[0], "size": jnp.abs(worth).max()}
         worth = jnp.where(available[rivals].all(1), worth, -jnp.inf)
-        found = {"chosen": chosen, "worth": worth[0]}
-        found |= {"rival": rivals[worth.argmax()], "most": worth.max()}
-        return found if self.stated else found | self._interactions(parameters, context)
+        return found | {"rival": rivals[worth.argmax()], "most": worth.max()}
 
     def _rivals(self, chosen: jax.Array, ranked: jax.Array) -> jax.Array:
         """Every slate if they are few; else some at random, and some one change from `chosen`."""
@@ -152,28 +193,32 @@ class Ranking:
         anywhere = [rng.choice(size, slots, False) for _ in range(128)]
         return jnp.concatenate([chosen, ranked[slots:]])[np.vstack([places, *anywhere])]
 
-    def _interactions(self, parameters: Values, context: Any) -> dict[str, jax.Array]:
-        """How far some slates' rewards are from the sums of what each of their slots adds."""
-        slots, slates = self.slates.slots, self.slates.examples()[-8:]
-        parts = np.vstack([np.eye(slots), np.zeros(slots), np.ones(slots)]).astype(int)
-        trials = jnp.asarray((slates[:, None] * parts).reshape(-1, slots))
-        worth = self._worth(parameters, trials, context).reshape(len(slates), -1)
-        added = worth - worth[:, slots, None]
-        gaps = jnp.abs(added[:, :slots].sum(1) - added[:, -1])
-        return {"interaction": gaps.max(), "odd": jnp.asarray(slates)[gaps.argmax()]}
 
-
-def _common_order(weights: np.ndarray, slack: np.ndarray) -> np.ndarray | None:
-    """The slots in falling order of weight, if all the cases' weights are in proportion."""
-    top = weights.max(1)
-    clear = np.isfinite(weights).all(1) & (top > 100 * slack)
-    if clear.sum() < 2:
-        return None
-    shares, errors = weights[clear] / top[clear, None], slack[clear] / top[clear]
-    best = errors.argmin()
-    if (np.abs(shares - shares[best]).max(1) > 2 * errors).any():
-        return None
-    # Slots of equal weight keep their order, so that the best arm comes first on the page.
-    falling = np.argsort(-shares[best], kind="stable")
-    steps = -np.diff(shares[best][falling], prepend=1) > errors[best] / 8
-    return falling[np.lexsort((falling, steps.cumsum()))]
+def _slot_weights(formula: Formula, arms: np.ndarray) -> list[Sum]:
+    """Prove that the formula is a constant plus Σ weight[slot] × value(arm); give the weights."""
+    rows: list[dict[Product, Sum]] = []
+    for slot in range(len(arms)):
+        # The first arm's symbol visits each slot, with the noise that goes with it.
+        noise = {name: np.roll(formula.values[name], slot) for name in formula.by_entry}
+        worth = formula.at(np.roll(arms, slot), Interpreter(distinct=True), noise)
+        rows.append({})
+        for product, c in worth.terms.items():
+            if len(used := algebra.variables_of(product)) > 1:
+                raise ModelError(
+                    "The expected reward is not a sum over slots, as far as can be proved: what "
+                    "one arm adds depends on the others. Say how to rank the arms, with "
+                    "numpyro.deterministic('scores', one number for each arm), or list the slates "
+                    "as bb.Arms."
+                )
+            if used == {0}:
+                own = frozenset(factor for factor in product if factor[0].variables)
+                rows[-1][own] = rows[-1].get(own, algebra.ZERO) + Sum({product - own: c})
+    first: dict[Product, Sum] = next((row for row in rows if row), {frozenset(): algebra.ONE})
+    pivot = min(first, key=lambda own: len(first[own].terms))
+    weights = [row.get(pivot, algebra.ZERO) for row in rows]
+    for row, weight in zip(rows, weights, strict=True):
+        for own in {*row, *first}:
+            one = algebra.multiplied_out(row.get(own, algebra.ZERO), first[pivot])
+            if (one - algebra.multiplied_out(first.get(own, algebra.ZERO), weight)).terms:
+                raise ModelError(f"{_NO_RANKING} Slots differ in more than their weight. {_REMEDY}")
+    return weights

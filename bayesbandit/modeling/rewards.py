@@ -2,26 +2,28 @@
 
 import warnings
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.errors import BanditWarning, ModelError
+from bayesbandit.modeling.affinity import prove_slopes
+from bayesbandit.modeling.averages import Function
 from bayesbandit.modeling.contract import describe, example_grid
 from bayesbandit.modeling.expectations import (
     METHODS,
     Expectation,
+    Step,
     expect,
     expect_outcome,
     substitute,
 )
 from bayesbandit.modeling.forms import tracked
-from bayesbandit.modeling.model import ACTION, Model, Row
+from bayesbandit.modeling.model import Model, Row
+from bayesbandit.modeling.moments import ScoreMoments, missing_mean
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.ranking import Ranking
-from bayesbandit.modeling.relaxation import NotRelaxable, relaxed
 from bayesbandit.numerics.once import run_once
 
 _MOST_COMPARED_SITES = 3
@@ -41,18 +43,23 @@ class Rewards:
         """Why there are no scores, if there are none. The posterior is still good."""
         self.ranking: Ranking | None = None
         """On slates, how the arms and the slots are ranked."""
-        try:
-            self._terms, self.method = self._derive()
-        except ModelError as error:
-            self.unusable, self.method = str(error), "infinite"
+        expectation = self._derive()
+        self._terms, self.method = expectation.function, expectation.method
+        bounds = [self._realised, self._terms]
+        if self._kind == "slate" and "scores" in model.sites:
+            bounds = [partial(model.program.value, "scores")]
+        self.moments = ScoreMoments(model, self.scores, bounds)
+        if reason := missing_mean(model, expectation, self._realised):
+            self.unusable, self.method = reason, "infinite"
             return
-        self._way, self.proved = self._choose_way()
-        self._check_examples()
-        if self._stated and "expected_reward" in model.sites and not self.unusable:
+        if self._kind == "slate":
+            self.ranking = Ranking(model, expectation, self._tolerance)
+        elif self._kind != "index":
+            default = not self._stated and "expected_reward" not in model.sites
+            edgewise = default and model.edgewise(model.outcomes[0])
+            self._slopes = prove_slopes(model, expectation, edgewise)
+        if self._stated and "expected_reward" in model.sites:
             self._compare_stated()
-        if self._kind == "slate" and not self.unusable:
-            self.ranking = Ranking(model, self._terms)
-            self.ranking.check(self._tolerance(jnp.result_type(float), 0.75))
 
     def of(self, row: Row) -> jax.Array:
         """The reward of a row that has been through `Model.observed`."""
@@ -79,24 +86,10 @@ class Rewards:
             raise ModelError(self.unusable)
         if self.ranking:
             return self.ranking.scores(parameters, context, t)
-        size, base = self.model.actions.size, self.model.example.action
-
-        def worth(action: Any) -> jax.Array:
-            return self.expected(parameters, Given(action, context, t))
-
-        if self._way == "each":
-            return jax.vmap(worth)(np.arange(size))
-        if self._way == "edgewise":
-            return self._terms(parameters, Given(np.ones(size, bool), context, t))
-        if self._way == "slopes":
-            return jax.grad(worth)(jnp.asarray(base, float))
-        if self._way == "relaxed":
-            return jax.grad(partial(relaxed, worth))(jnp.asarray(base, float))
-        route = jnp.asarray(base)
-        return jax.lax.map(
-            lambda edge: worth(route.at[edge].set(True)) - worth(route.at[edge].set(False)),
-            np.arange(size),
-            batch_size=min(size, 64),
+        if self._kind != "index":
+            return self._slopes(parameters, Given(self.model.example.action, context, t))
+        return jax.vmap(lambda arm: self.expected(parameters, Given(arm, context, t)))(
+            np.arange(self.model.actions.size)
         )
 
     def total(self, scores: jax.Array, action: jax.Array) -> jax.Array:
@@ -124,20 +117,21 @@ class Rewards:
         )
         if self._kind == "index":
             return text
-        if self.ranking:
-            ranked = "the model's scores" if self.ranking.stated else "their expected rewards"
-            return f"{text}; arms ranked by {ranked}, checked only on draws from the prior"
-        checked = "unproved, and checked only on example actions"
-        return f"{text}; affine in the action: {'proved' if self.proved else checked}"
+        if not self.ranking:
+            return f"{text}; affine in the action: proved"
+        if self.ranking.stated:
+            return f"{text}; arms ranked by the model's scores"
+        return f"{text}; arms ranked by their expected rewards: proved"
 
     @property
     def _sign(self) -> int:
         return -1 if self.model.actions.outcome_is_cost else 1
 
-    def _tolerance(self, dtype: Any, digits: float) -> float:
-        """The relative error to forgive, where rounding leaves this share of the digits."""
+    @property
+    def _tolerance(self) -> float:
+        """The relative error to forgive."""
         numerical = {METHODS[2]: 0.005, METHODS[3]: 0.02}
-        return numerical.get(self.method, float(np.finfo(dtype).eps ** digits))
+        return numerical.get(self.method, 1e-5)  # Users' constants may be in float32.
 
     def _site(self, name: str, values: Values, given: Given) -> jax.Array:
         return self.model.program.value(name, values, given).astype(float).reshape(())
@@ -163,9 +157,12 @@ class Rewards:
         if "expected_reward" in model.sites:
             return expect(model, partial(self._site, "expected_reward"))
         if not self._stated:
-            mean, method = expect_outcome(model, model.outcomes[0])
-            return Expectation(lambda values, given: self._sign * mean(values, given), method)
+            mean, method, integrand, steps = expect_outcome(model, model.outcomes[0])
+            return Expectation(self._signed(mean), method, self._signed(integrand), steps)
         return self._mean_of_reward()
+
+    def _signed(self, function: Function) -> Function:
+        return lambda values, given: self._sign * function(values, given)
 
     def _mean_of_reward(self) -> Expectation:
         model, reward = self.model, partial(self._site, "reward")
@@ -173,21 +170,22 @@ class Rewards:
         if not form.affine or form.deps & set(model.per_round):
             return expect(model, reward)
         # Outcome by outcome, a closed form may exist where their sum has none.
-        total, methods = reward, [METHODS[0]]
+        total: Function = reward
+        integrand, methods = total, [METHODS[0]]
+        steps: tuple[Step, ...] = ()
         for name in sorted(form.deps):
-            mean, method = expect_outcome(model, name)
-            total, methods = substitute(model, total, name, mean, form), [*methods, method]  # type: ignore[assignment]
-        return Expectation(total, max(methods, key=METHODS.index))
+            mean = expect_outcome(model, name)
+            total = substitute(model, total, name, mean.function, form)
+            integrand = substitute(model, integrand, name, mean.integrand, form)
+            methods, steps = [*methods, mean.method], steps + mean.steps
+        return Expectation(total, max(methods, key=METHODS.index), integrand, steps)
 
     def _compare_stated(self) -> None:
         """Warn if the stated expectation is not the reward's, where that is cheap and certain."""
         model, grid = self.model, example_grid(self.model)
         if len(model.noise) > _MOST_COMPARED_SITES:
             return
-        try:
-            derived, method = self._mean_of_reward()
-        except ModelError:
-            return
+        derived, method, *_ = self._mean_of_reward()
         if method not in METHODS[:2]:
             return
 
@@ -209,64 +207,9 @@ class Rewards:
                 stacklevel=4,
             )
 
-    def _choose_way(self) -> tuple[str, bool]:
-        """How to find scores, and whether the expected reward is proved affine in the action."""
-        model, seeds = self.model, {ACTION: tracked(ACTION)}
-        if self._kind in ("index", "slate"):
-            return "each", True
-        if self._kind == "vector":
-            return "slopes", model.forms(self.expected, seeds).linear
-        default = not self._stated and "expected_reward" not in model.sites
-        edgewise = default and model.edgewise(model.outcomes[0])
-        if edgewise and model.forms(self._terms, seeds).route == ():
-            return "edgewise", True
-
-        def at_shares(values: Values, given: Given) -> jax.Array:
-            return relaxed(lambda a: self.expected(values, given._replace(action=a)), given.action)
-
-        try:
-            fractional = model.example._replace(action=np.zeros(model.actions.size))
-            return "relaxed", model.forms(at_shares, seeds, fractional).linear
-        except NotRelaxable:
-            return "differences", False
-
-    def _check_examples(self) -> None:
-        model, grid = self.model, example_grid(self.model)
-        if self._kind == "vector" and not getattr(model.actions, "integer", True):
-            between = 0.3 * grid.action + 0.7 * np.roll(grid.action, len(grid.t) // 2 + 1, axis=0)
-            grid = jax.tree.map(lambda *x: np.concatenate(x), grid, grid._replace(action=between))
-
-        def survey(given: Given) -> tuple[jax.Array, ...]:
-            values = model.example_values(given)
-            parameters = {name: values[name] for name in model.parameters}
-            worth = self.expected(parameters, given)
-            if self.proved:
-                return worth, worth, worth
-            scores, base = self.scores(parameters, given.context), model.example.action
-            start = self.expected(parameters, given._replace(action=base))
-            change = self.total(scores, given.action) - self.total(scores, base)
-            size = self.total(jnp.abs(scores), jnp.abs(given.action)) + jnp.abs(start)
-            return worth, start + change, size
-
-        worth, predicted, size = run_once(lambda grid: jax.lax.map(survey, grid), grid)
-
-        def case(failed: np.ndarray) -> str:
-            return describe(model, jax.tree.map(lambda x: x[failed.argmax()], grid))
-
-        if not np.isfinite(worth).all():
-            self.unusable = (
-                f"The expected reward is infinite or undefined for {case(~np.isfinite(worth))}. "
-                "Use a distribution with a mean, define a bounded numpyro.deterministic('reward', "
-                "...), or state an 'expected_reward'."
-            )
-            return
-        tolerance = self._tolerance(worth.dtype, 0.6)
-        wrong = ~(np.abs(worth - predicted) <= tolerance * (np.abs(size) + np.abs(worth)))
-        if wrong.any():
-            i = wrong.argmax()
-            raise ModelError(
-                f"The expected reward is not affine in the action: with {case(wrong)} it is "
-                f"{worth[i]:.6g}, where its slopes predict {predicted[i]:.6g}. The best action is "
-                "found by a linear programme or a shortest path, so make the reward a sum over "
-                "entries of the action, or list the actions as bb.Arms."
-            )
+    def _realised(self, values: Values, given: Given) -> jax.Array:
+        """What is averaged to give the expected reward."""
+        for name in ("expected_reward", "reward"):
+            if name in self.model.sites:
+                return self._site(name, values, given)
+        return values[self.model.outcomes[0]].astype(float)

@@ -91,16 +91,20 @@ class Turn:
 
 def require_finite(problem: Problem, policy: object, summary: str) -> None:
     """Refuse a policy that needs the scores' "mean" or "std" where the prior's is infinite."""
-    if problem.rewards.unusable or not problem.posterior.exact:
+    if problem.rewards.unusable:
         return
 
-    def at_the_start(words: jax.Array) -> jax.Array:
+    def at_the_start(words: jax.Array) -> tuple[jax.Array, bool]:
         key = as_key(words)
-        turn = Turn(problem, problem.posterior.init(key), 1, problem.traced.example.context)
-        return getattr(turn.law(key), summary)()
+        law = Turn(problem, problem.posterior.init(key), 1, problem.traced.example.context).law(key)
+        return getattr(law, summary)(), {"mean": "mean", "std": "spread"}[summary] in law.drawn
 
     if ("finite", summary) not in problem.compiled:
-        problem.compiled["finite", summary] = np.isfinite(run_once(at_the_start, seed_words(0)))
+        exact = problem.posterior.exact
+        found, drawn = run_once(at_the_start, seed_words(0)) if exact else (0.0, True)
+        # An average of draws is a number even where there is no mean.
+        hidden = problem.rewards.moments.of_prior[int(summary == "std")] if drawn else 0.0
+        problem.compiled["finite", summary] = np.isfinite(found + hidden)
     if not (finite := problem.compiled["finite", summary]).all():
         what = {"mean": "mean", "std": "standard deviation"}[summary]
         raise ModelError(

@@ -97,7 +97,8 @@ def test_regret_is_that_of_the_slate_and_policies_learn(problem, policy):
 def test_slots_of_equal_weight_show_the_best_arm_first():
     problem = bb.Problem(plain, bb.Slates(5, 4))
     assert problem.inference.exact
-    np.testing.assert_allclose(problem.rewards.scores({"theta": THETA}), THETA)
+    with problem.precision():
+        np.testing.assert_allclose(problem.rewards.scores({"theta": THETA}), THETA)
     assert bb.Turn(problem, (), 1).best(KEYS[0], THETA).action.tolist() == [1, 4, 3, 0]
 
 
@@ -107,13 +108,14 @@ def test_unknown_and_contextual_slot_weights_are_followed():
         numpyro.sample("y", dist.Bernoulli(notice[device] * rates()[slate]))
 
     problem = bb.Problem(model, SLATES, contexts=np.arange(2))
-    world, notice = World(problem, None, None), np.array([WEIGHT, [0.1, 0.9, 0.4]], np.float32)
-    assert not world.steady
-    optimum = jax.jit(
-        lambda c: world.optimum(KEYS[0], {"theta": THETA, "notice": notice}, c, 1, ())
-    )
-    for device in range(2):
-        assert optimum(device).reward == pytest.approx((THETA[EVERY] @ notice[device]).max())
+    with problem.precision():
+        world, notice = World(problem, None, None), np.array([WEIGHT, [0.1, 0.9, 0.4]], np.float32)
+        assert not world.steady
+        optimum = jax.jit(
+            lambda c: world.optimum(KEYS[0], {"theta": THETA, "notice": notice}, c, 1, ())
+        )
+        for device in range(2):
+            assert optimum(device).reward == pytest.approx((THETA[EVERY] @ notice[device]).max())
 
 
 def any_click(scores):

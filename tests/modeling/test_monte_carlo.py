@@ -15,6 +15,8 @@ from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.rewards import Rewards
 from bayesbandit.numerics.once import run_once
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 
 def rewards_of(outcome, reward, noise=None):
     def model(arm):

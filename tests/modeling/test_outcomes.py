@@ -33,7 +33,8 @@ def test_a_masked_outcome_may_be_left_out_and_each_part_is_exact(shop):
 
 def test_the_expected_revenue_is_in_closed_form(shop):
     rate, log_basket = np.array([0.1, 0.3]), np.array([3.0, 2.0])
-    found = shop.rewards.scores({"rate": rate, "log_basket": log_basket})
+    with shop.precision():
+        found = shop.rewards.scores({"rate": rate, "log_basket": log_basket})
     assert shop.rewards.method == "closed form"
     np.testing.assert_allclose(found, rate * np.exp(log_basket + 0.49 / 2), rtol=1e-5)
 

@@ -71,9 +71,9 @@ CASES = {
     ),
     "tolls": (tolled, LADDER, SIX, -SIX * np.exp(0.5) - TOLLS, "closed form"),
     "total by where": (zoo.CONJUGATE["trip's total"][0], LADDER, SIX, -SIX, ": proved"),
-    "total by dot": (total(jnp.dot), LADDER, SIX, -SIX, "unproved"),
-    "total by product": (total(lambda p, t: (p * t).sum()), LADDER, SIX, -SIX, "unproved"),
-    "fee for each edge": (per_edge_fee, LADDER, SIX, -SIX - 2, "unproved"),
+    "total by dot": (total(jnp.dot), LADDER, SIX, -SIX, ": proved"),
+    "total by product": (total(lambda p, t: (p * t).sum()), LADDER, SIX, -SIX, ": proved"),
+    "fee for each edge": (per_edge_fee, LADDER, SIX, -SIX - 2, ": proved"),
     "slopes": (
         lambda x: y(dist.Normal(3 + (2 * x) @ zoo.means(), 1)),
         CUBE,
