@@ -41,7 +41,7 @@ def simulate_stopping(
     min_rounds: int = 0,
     runs: int = 1000,
     seed: int = 0,
-    truth: Callable[..., Any] | None = None,
+    truth: Callable[..., Any] | Problem | None = None,
     params: Mapping[str, Any] | None = None,
     context: Any = None,
     floor: float = 0.0,
@@ -62,7 +62,7 @@ def simulate_stopping(
     truth, params
         As in `simulate`. Equal arms in `params` give the rate of false alarms.
     context
-        With contexts, the one in which the arms are compared.
+        With contexts, the one in which the arms are compared, with all of the truth's columns.
     draws
         The posterior draws behind each look.
 
@@ -95,7 +95,9 @@ def simulate_stopping(
     job = Job(problem, {"": policy}, horizon, runs, seed, truth, params, batch_size, endings=True)
     rule = -1.0 if probability is None else probability, np.inf if loss is None else loss
     with problem.precision():
-        context = problem.traced.contexts.encode(context)
+        if context is None and job.world.source:
+            raise ModelError("The truth has contexts. Give context=, to compare the arms in.")
+        context = job.world.model.contexts.encode(context)
         experiment = _Experiment(job, context, draws, *rule)
         blocks = [experiment.run(first, min_rounds) for first in range(0, runs, experiment.block)]
     found = {name: np.concatenate([block[name] for block in blocks])[:runs] for name in blocks[0]}
@@ -156,7 +158,7 @@ class _Experiment:
         # Round 0's key gives the truth and the prior their first two streams.
         own = jax.random.fold_in(jax.random.fold_in(as_key(truth.words), 0), 2)
         first, second = jax.random.split(jax.random.fold_in(own, t))
-        turn = self._loop.learner(self._numbers).turn(run.known, t + 1, self._context)
+        turn = self._loop.learner(self._numbers).turn(run.known, t + 1, world.shown(self._context))
         scores = turn.draws(first, self._draws)
         best = jax.vmap(lambda x: evenly(leaders(x)))(scores).mean(0)
         losses = jax.vmap(shortfalls)(scores).mean(0)

@@ -229,17 +229,16 @@ def _caller(function: Callable[..., Any], contextual: bool, clocked: bool) -> Ca
     """How to call the function. Only a truth (`clocked`) may take `t` or leave out the context."""
     if not callable(function):
         raise ModelError(f"A model is a function of the action, not {type(function).__name__}.")
-    signature = inspect.signature(_innermost(function))
+    signature = inspect.signature(innermost(function))
     if any(name == "y" or name.startswith("y_") for name in signature.parameters):
         raise ModelError(
             "The model takes a parameter named y. Remove it, and any `obs=y`: a model describes "
             "one round, and the library conditions it on the data."
         )
-    timed = clocked and "t" in [*signature.parameters][1:]
-    extra = {"t": 1} if timed else {}
     for count in (2, 1) if contextual and clocked else (2,) if contextual else (1,):
+        timed = clocked and takes_round(function, count)
         try:
-            signature.bind(*range(count), **extra)
+            signature.bind(*range(count), **({"t": 1} if timed else {}))
         except TypeError:
             continue
         return lambda given: function(*given[:count], **({"t": given.t} if timed else {}))
@@ -275,7 +274,16 @@ def _widened(array: Any) -> jax.Array:
     return array.astype(float) if array.dtype == jnp.float32 else array
 
 
-def _innermost(function: Any) -> Any:
+def takes_round(function: Callable[..., Any], count: int) -> bool:
+    """Whether a function that is given `count` arguments by position has a `t` still to fill."""
+    parameters = [*inspect.signature(innermost(function)).parameters.values()]
+    return any(
+        x.name == "t" and (place >= count or x.kind is x.KEYWORD_ONLY)
+        for place, x in enumerate(parameters)
+    )
+
+
+def innermost(function: Any) -> Any:
     """The function under NumPyro handlers, which accept any arguments themselves."""
     while isinstance(function, Messenger) and function.fn is not None:
         function = function.fn
@@ -290,7 +298,7 @@ def _tracing(function: Callable[..., Any]) -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:
-        raise ModelError(explain(error, _innermost(function))) from error
+        raise ModelError(explain(error, innermost(function))) from error
 
 
 def _abstract(value: Any) -> jax.ShapeDtypeStruct:

@@ -27,7 +27,7 @@ def settings_of(job: Job) -> dict[str, Any]:
     return {name: getattr(job, name) for name in plain} | {
         "model": problem.fingerprint,
         "actions": digest(problem.actions),
-        "contexts": digest(problem.traced.contexts),
+        "contexts": digest(job.world.model.contexts),
         "inference": digest([problem.inference.name, problem._request]),
         "half_life": problem.half_life,
         "policies": digest([*job.policies.items()]),

@@ -34,7 +34,7 @@ class Job:
     horizon: int
     runs: int
     seed: int
-    truth: Callable[..., Any] | None = None
+    truth: Callable[..., Any] | Problem | None = None
     params: Mapping[str, Any] | None = None
     batch_size: int = 1
     delay: int = 0

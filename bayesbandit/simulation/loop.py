@@ -94,11 +94,11 @@ class Loop:
         # The same keys as `split` gives, but those that go unused are never computed.
         key = _round_key(truth, t)
         keys = [jax.random.fold_in(key, use) for use in range(5)]
-        context, optimum = world.model.contexts.draw(keys[0]), truth.optimum
+        context, optimum = world.draw_context(keys[0]), truth.optimum
         if run.optimum is not None:
             optimum = world.optimum(keys[1], truth.parameters, context, t, run.optimum.warm)
         choice = learner.choose(
-            keys[2], run.known, learner.turn(run.known, t, context, warm=run.warm)
+            keys[2], run.known, learner.turn(run.known, t, world.shown(context), warm=run.warm)
         )
         row, faults = world.play(keys[3], truth.parameters, Given(choice.action, context, t))
         known, waiting = self._deliver(learner, keys[4], run, (row, choice.memo), t)
@@ -118,9 +118,9 @@ class Loop:
     def ending(self, numbers: dict[str, Any], truth: Truth, run: Run, t: Any) -> dict[str, Any]:
         """What the posterior makes of round `t`'s problem, after the last round."""
         world, keys = self.world, jax.random.split(_round_key(truth, t + 1), 4)
-        context = world.model.contexts.draw(keys[0])
+        context = world.draw_context(keys[0])
         optimum = world.optimum(keys[1], truth.parameters, context, t, truth.optimum.warm)
-        turn = self.learner(numbers).turn(run.known, t + 1, context)
+        turn = self.learner(numbers).turn(run.known, t + 1, world.shown(context))
         law = turn.law(keys[2])
         low, median, high = jax.vmap(law.upper)(jnp.array([0.95, 0.5, 0.05]))
         mean = law.mean()

@@ -44,9 +44,9 @@ def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Proble
         return problem
     # A sampler adds up all the rows' errors. In sufficient statistics they average out.
     most = MOST_NATS / (math.sqrt(horizon) if problem.posterior.exact else horizon)
-    compared = [(world.identity, world, narrow_world, world.fixed)]
+    compared: list[tuple[Any, ...]] = [(world.identity, world, narrow_world, world.fixed)]
     if world.fixed or not world.own:  # The agent's own prior must survive rounding too.
-        compared.append(((True, ()), _Own(problem), _Own(narrow), {}))
+        compared.append(((True, world.source, ()), _Own(world), _Own(narrow_world), {}))
     for identity, wide, twin, fixed in compared:
         trial = problem.compiled.setdefault(("rounding", identity), _Trial(wide, twin, {*fixed}))
         nats, share = trial.errors(fixed, horizon)
@@ -56,10 +56,14 @@ def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Proble
 
 
 class _Own:
-    """A problem in the place of a world."""
+    """The agent's problem in the place of a world, in the contexts that the world shows it."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.model, self.rewards = problem, problem.traced, problem.rewards
+    def __init__(self, world: World) -> None:
+        self.problem, self._world = world.problem, world
+        self.model, self.rewards = world.problem.traced, world.problem.rewards
+
+    def draw_context(self, key: jax.Array) -> Any:
+        return self._world.shown(self._world.draw_context(key))
 
 
 class _Trial:
@@ -89,7 +93,7 @@ class _Trial:
     def _draw(self, fixed: Any, words: Any, place: Any, actions: Any, t: Any) -> Any:
         model = self._wide.model
         keys = jax.random.split(jax.random.fold_in(as_key(words), place), 3)
-        given = Given(actions[0], model.contexts.draw(keys[0]), t)
+        given = Given(actions[0], self._wide.draw_context(keys[0]), t)
         values = model.draw_noise(keys[1], model.draw_parameters(keys[2], fixed), given)
         return (values, given), self._measure(self._wide, values, given, actions)
 

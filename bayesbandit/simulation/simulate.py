@@ -30,7 +30,7 @@ def simulate(
     horizon: int,
     runs: int,
     seed: int = 0,
-    truth: Callable[..., Any] | None = None,
+    truth: Callable[..., Any] | Problem | None = None,
     params: Mapping[str, Any] | None = None,
     batch_size: int = 1,
     delay: int = 0,
@@ -49,7 +49,7 @@ def simulate(
     ----------
     truth
         Another model, which draws the parameters and outcomes and defines regret. It may take a
-        keyword `t`, the round from 1.
+        keyword `t`, the round from 1. A `Problem` also draws the contexts, from its own.
     params
         Values for some or all of the truth's parameters, by site.
     batch_size, delay

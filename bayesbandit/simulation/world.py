@@ -1,6 +1,6 @@
 """The true model of a simulation: it draws parameters and outcomes, and defines regret."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,18 +11,20 @@ from bayesbandit.errors import DataError, ModelError
 from bayesbandit.inference.conjugacy import part_of
 from bayesbandit.inference.settings import SMC
 from bayesbandit.modeling import contract
-from bayesbandit.modeling.model import CONTEXT, ROUND, Model, Row
+from bayesbandit.modeling.model import CONTEXT, ROUND, Row
 from bayesbandit.modeling.program import Given
 from bayesbandit.modeling.rewards import Rewards
 from bayesbandit.numerics.casting import as_numbers, cast
 from bayesbandit.problem import Problem
+from bayesbandit.simulation import truths
 
 FAULTS = {
     "invalid": "the true model's outcomes have invalid arguments, or it indexes an array out of "
     "range. Check that `params` and the priors keep probabilities from 0 to 1 and scales positive, "
     "and check anything that depends on t or the context",
     "impossible": "the true model gave an outcome that the problem's model cannot give, such as a "
-    "negative value for a LogNormal. Widen the problem's likelihood, or narrow the truth's",
+    "negative value for a LogNormal, or a context that it cannot take. Widen the problem's "
+    "likelihood, or narrow the truth's",
 }
 
 
@@ -44,14 +46,15 @@ class Optimum(NamedTuple):
 class World:
     """Traced functions for one run. `fixed` is passed to them, so that it can change freely."""
 
-    def __init__(self, problem: Problem, truth: Callable[..., Any] | None, params: Any) -> None:
+    def __init__(self, problem: Problem, truth: truths.Truth | None, params: Any) -> None:
         self.problem, self.own = problem, truth is None
+        source = None if truth is None else truths.origin(truth)
+        self.source = source if isinstance(source, Problem) and source.traced.contexts else None
+        """The problem whose contexts are drawn, if the truth has its own."""
         if truth is None:
             self.model, self.rewards = problem.traced, problem.rewards
         else:
-            if isinstance(truth, Problem):
-                truth = truth.model
-            self.model = Model(truth, problem.actions, problem.traced.contexts, clocked=True)
+            self.model = truths.traced(problem, truth)
             self.rewards = self._checked_rewards()
         model = self.model
         if self.rewards.unusable:
@@ -62,7 +65,11 @@ class World:
                 "changes from round to round. Give simulate a truth= that has none."
             )
         self.fixed = self._fixed({} if params is None else params)
-        self.identity = self.own or model.program.fingerprint, tuple(sorted(self.fixed))
+        self.identity = (
+            self.own or model.program.fingerprint,
+            self.source,
+            tuple(sorted(self.fixed)),
+        )
         self._careful = bool(
             not self.own or self.fixed or model.contexts or not problem.posterior.exact
         )
@@ -82,6 +89,15 @@ class World:
         prior = SMC().posterior(model, part_of(model, {*model.parameters, *model.fixed_factors}))
         first, second = jax.random.split(key)
         return prior.sample(second, prior.init(first))
+
+    def draw_context(self, key: jax.Array) -> Any:
+        """One round's context, as the truth gets it."""
+        return self.model.contexts.draw(key)
+
+    def shown(self, context: Any) -> Any:
+        """As much of the truth's context as the agent's model takes."""
+        ours, columns = self.problem.traced.contexts, self.model.contexts.unpack(context)
+        return ours.pack({n: jnp.asarray(columns[n], x.dtype) for n, x in ours.specs.items()})
 
     def optimum(self, key: jax.Array, parameters: Any, context: Any, t: Any, warm: Any) -> Optimum:
         """The true scores, and the best that can be done."""
@@ -121,14 +137,14 @@ class World:
             return row, {"invalid": invalid, "impossible": False}
         y = {name: row.y[name].astype(agent.sites[name].dtype) for name in agent.outcomes}
         kept, faults = self.problem.admission.check(
-            row._replace(y=y, seen={name: row.seen[name] for name in y})
+            Row(row.action, self.shown(row.context), y, {name: row.seen[name] for name in y})
         )
         changed = {name: kept.seen[name] & (y[name] != row.y[name]) for name in y}
         return kept, {"invalid": invalid, "impossible": faults._replace(missing=changed).any()}
 
     def _checked_rewards(self) -> Rewards:
         model, cache = self.model, self.problem.compiled
-        if ("truth", model.program.fingerprint) not in cache:
+        if (key := ("truth", model.program.fingerprint, self.source)) not in cache:
             contract.check(model)
             for name in self.problem.traced.outcomes:
                 shape = self.problem.traced.sites[name].shape
@@ -138,8 +154,8 @@ class World:
                         f"The problem's model observes {name!r}, of shape {shape}, but the truth's "
                         f"outcomes are {found}."
                     )
-            cache["truth", model.program.fingerprint] = Rewards(model)
-        return cache["truth", model.program.fingerprint]
+            cache[key] = Rewards(model)
+        return cache[key]
 
     def _fixed(self, params: Any) -> dict[str, np.ndarray]:
         model, fixed = self.model, {}

@@ -23,6 +23,8 @@ from bayesbandit.modeling.rewards import Rewards
 from bayesbandit.numerics.keys import as_key
 from bayesbandit.simulation.world import World
 
+pytestmark = pytest.mark.usefixtures("float64")
+
 N = 20_000
 ARMS, BRIDGE = bb.Arms(2), bb.models.binomial_bridge(4)
 

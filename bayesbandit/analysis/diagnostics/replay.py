@@ -185,8 +185,8 @@ def replayed(
         pool, spare = pooled(own, found[:, 0]), found[:, 1]
         expected = np.nansum(spare, (1, 2)) / np.maximum((~np.isnan(spare)).sum((1, 2)), 1)
         fits.append((_cells(pool), *_moments(pool), expected))
-    given = take(rows.given[:2], judged)
-    return ranks, Fit(*map(np.concatenate, zip(*fits, strict=True)), Given(*given))  # type: ignore[call-arg]
+    given = Given(*take(rows.given[:2], judged))
+    return ranks, Fit._make([*map(np.concatenate, zip(*fits, strict=True)), given])
 
 
 def _moments(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from bayesbandit.errors import ModelError
 from bayesbandit.policies.base import Policy, check_policy
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.simulate import by_name, simulate
+from bayesbandit.simulation.truths import check_same_actions, t_is_context
 from bayesbandit.simulation.world import World
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def robustness(
         What the agents believe, by name. All must have the same actions.
     truths
         The models that generate outcomes, by name. None stands for each problem's own model.
+        A `Problem`, or a world made from one, brings its own contexts.
     checkpoint
         A folder. Each pair of a problem and a truth is kept in a folder of its own inside it.
 
@@ -138,17 +140,22 @@ def _cross(
 def _check(cells: dict[Any, tuple[Problem, Any]], policies: dict[str, Policy], params: Any) -> None:
     """Find every mistake that can be found before the first simulation is paid for."""
     first = next(iter(cells.values()))[0]
+    readings: dict[Any, bool] = {}
     for names, (problem, truth) in cells.items():
         with _blamed(names):
             if not isinstance(problem, Problem):
                 raise ModelError(f"A problem must be a bb.Problem, not {type(problem).__name__}.")
-            actions, expected = problem.actions, first.actions
-            if (actions.kind, actions.size) != (expected.kind, expected.size):
-                raise ModelError(f"Problems must share their actions: {actions} is not {expected}.")
+            check_same_actions(problem.actions, first.actions)
             for policy in policies.values():
                 check_policy(policy, problem)
             with problem.precision():
                 World(problem, truth, params)
+            reading = truth is not None and t_is_context(problem, truth)
+            if readings.setdefault(names[1], reading) != reading:
+                raise ModelError(
+                    "The truth's t would be the context for one problem and the round for another. "
+                    "Give the truth as a bb.Problem with its contexts, or write (action, *, t)."
+                )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Turn any model into a wrong one, to serve as the truth of a simulation.
 
-Each function returns an ordinary model function, so worlds compose:
+Each function returns an ordinary model function, so worlds compose. One that is made from a
+`Problem` keeps its contexts.
 
 >>> import bayesbandit as bb
 >>> model = bb.models.gaussian_linear(3)

@@ -11,15 +11,16 @@ from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
 from bayesbandit.analysis.worlds import editing
-from bayesbandit.analysis.worlds.editing import COPY_OF, Model, Selection, Sites, Unsuited
+from bayesbandit.analysis.worlds.editing import COPY_OF, Model, Selection, Sites, Source, Unsuited
 from bayesbandit.errors import ModelError
 from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.program import takes_round
 from bayesbandit.simulation.simulate import MOST_ROUNDS, check_count
 
 MOST_CHANGES = 64
 
 
-def drift(model: Model, over: int, *, legs: int = 1, sites: Sites = None) -> Model:
+def drift(model: Source, over: int, *, legs: int = 1, sites: Sites = None) -> Model:
     """Move the parameters in a straight line to a new draw from the prior, in `over` rounds.
 
     That happens `legs` times, and then they stay. The value of `theta` after 200 rounds is the
@@ -38,7 +39,7 @@ def drift(model: Model, over: int, *, legs: int = 1, sites: Sites = None) -> Mod
     return _world("drift", model, sites, ends, between, _check_gradual)
 
 
-def abrupt_change(model: Model, after: int | Iterable[int], *, sites: Sites = None) -> Model:
+def abrupt_change(model: Source, after: int | Iterable[int], *, sites: Sites = None) -> Model:
     """Draw the parameters anew from the prior after a round, or after each of several.
 
     The value of `theta` from round 201 on is the site `theta_after_200`. `sites` names the
@@ -70,7 +71,7 @@ def _check_gradual(law: Law) -> bool:
 
 def _world(
     name: str,
-    model: Model,
+    model: Source,
     sites: Sites,
     ends: Sequence[int],
     at_round: Callable[[jax.Array, Any], jax.Array],
@@ -80,13 +81,14 @@ def _world(
 
     So a later draw follows the joint prior, however the parameters depend on each other.
     """
-    model, names = editing.function_of(model), editing.site_names(sites)
-    timed = editing.takes_round(model)
+    function, names = editing.function_of(model), editing.site_names(sites)
 
     def world(*args: Any, t: Any, **kwargs: Any) -> None:
+        timed = takes_round(function, len(args))
+
         def run(handler: Any) -> Any:
             with handler:
-                model(*args, **kwargs, **({"t": t} if timed else {}))
+                function(*args, **kwargs, **({"t": t} if timed else {}))
             return handler
 
         first = run(_Draw(Selection(name, "parameter", names), suits))

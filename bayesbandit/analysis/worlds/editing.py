@@ -7,14 +7,16 @@ from numbers import Real
 from typing import Any
 
 import numpyro.distributions as dist
-from numpyro.primitives import Messenger
 
 from bayesbandit.errors import ModelError
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND
+from bayesbandit.modeling.program import innermost, takes_round
 from bayesbandit.problem import Problem
+from bayesbandit.simulation.truths import origin
 
 Model = Callable[..., Any]
+Source = Model | Problem
 Sites = str | Iterable[str] | None
 
 COPY_OF = "copy_of"
@@ -108,20 +110,22 @@ def function_of(model: Any) -> Model:
     return function
 
 
-def takes_round(model: Model) -> bool:
-    """Whether a model has the keyword `t`."""
-    return "t" in [*inspect.signature(_innermost(model)).parameters][1:]
-
-
-def dressed(world: Model, name: str, model: Model, *, timed: bool = False) -> Model:
-    """Give a world its model's signature, which the library reads; if `timed`, with a `t`."""
-    inner = _innermost(model)
-    parameters = [*inspect.signature(inner).parameters.values()]
+def dressed(world: Model, name: str, source: Any, *, timed: bool = False) -> Model:
+    """Give a world what the library reads: its model's origin and signature; if `timed`, a `t`."""
+    inner = innermost(function_of(source))
+    parameters = [
+        x.replace(annotation=x.empty) for x in inspect.signature(inner).parameters.values()
+    ]
     if timed:
-        parameters[1:] = [parameter for parameter in parameters[1:] if parameter.name != "t"]
+        # The model's own `t` may be its action or its context, and then needs another name.
+        if not takes_round(inner, 1):
+            parameters = [x.replace(name="t_") if x.name == "t" else x for x in parameters]
+        elif not takes_round(inner, 2):
+            parameters[1] = parameters[1].replace(name="t_", default=None)
+        parameters = [x for x in parameters if x.name != "t"]
         parameters.append(inspect.Parameter("t", inspect.Parameter.KEYWORD_ONLY))
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-    vars(world)["__signature__"] = inspect.Signature(sorted(bare, key=lambda p: p.kind))
+    vars(world)["__signature__"] = inspect.Signature(sorted(parameters, key=lambda x: x.kind))
+    vars(world)["made_from"] = origin(source)
     world.__name__ = world.__qualname__ = f"{name}({getattr(inner, '__name__', 'model')})"
     return world
 
@@ -142,9 +146,3 @@ def number(name: str, value: Any, holds: Callable[[float], bool], wanted: str) -
     if not (real and holds(float(value))):
         raise ModelError(f"{name} must be a number {wanted}, not {value!r}.")
     return float(value)
-
-
-def _innermost(function: Any) -> Any:
-    while isinstance(function, Messenger) and function.fn is not None:
-        function = function.fn
-    return function

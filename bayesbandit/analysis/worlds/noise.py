@@ -12,7 +12,7 @@ from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
 from bayesbandit.analysis.worlds import editing
-from bayesbandit.analysis.worlds.editing import Model, Selection, Sites, Unsuited
+from bayesbandit.analysis.worlds.editing import Model, Selection, Sites, Source, Unsuited
 from bayesbandit.analysis.worlds.laws import Contaminated, Stretched
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND
@@ -24,7 +24,7 @@ _REQUEST = "requested_by"
 
 
 def heavy_tails(
-    model: Model, df: float = 3.0, *, keep_variance: bool = False, sites: Sites = None
+    model: Source, df: float = 3.0, *, keep_variance: bool = False, sites: Sites = None
 ) -> Model:
     """Give outcomes tails that fall as the power `df`, and keep their means.
 
@@ -52,7 +52,7 @@ def heavy_tails(
 
 
 def outliers(
-    model: Model, chance: float = 0.05, size: float = 10.0, *, sites: Sites = None
+    model: Source, chance: float = 0.05, size: float = 10.0, *, sites: Sites = None
 ) -> Model:
     """Make each outcome, with this `chance`, `size` times as large as usual, and keep its mean.
 
@@ -140,13 +140,13 @@ class _Noise(Messenger):
         return jnp.asarray(numpyro.sample(name, noise, infer={PER_ROUND: True, _REQUEST: request}))
 
 
-def _world(name: str, model: Model, sites: Sites, change: Callable[[Law, Draw], Any]) -> Model:
-    model, names = editing.function_of(model), editing.site_names(sites)
+def _world(name: str, model: Source, sites: Sites, change: Callable[[Law, Draw], Any]) -> Model:
+    function, names = editing.function_of(model), editing.site_names(sites)
 
     def world(*args: Any, **kwargs: Any) -> None:
         noise = _Noise(Selection(name, "outcome", names), change)
         with noise:
-            model(*args, **kwargs)
+            function(*args, **kwargs)
         noise.selection.check()
         # The outcome's mean is kept, but the expectation of a function of it must be derived anew.
         if noise.stated is not None and "reward" not in noise.names:

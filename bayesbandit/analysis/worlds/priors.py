@@ -13,7 +13,7 @@ from numpyro.distributions import constraints, transforms
 from numpyro.primitives import Messenger
 
 from bayesbandit.analysis.worlds import editing
-from bayesbandit.analysis.worlds.editing import Model, Selection, Sites, Unsuited
+from bayesbandit.analysis.worlds.editing import Model, Selection, Sites, Source, Unsuited
 from bayesbandit.errors import DataError, ModelError
 from bayesbandit.modeling.laws import Gaussian, Law
 from bayesbandit.numerics.casting import as_numbers
@@ -21,7 +21,7 @@ from bayesbandit.numerics.casting import as_numbers
 _SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic)
 
 
-def shift_prior(model: Model, by: ArrayLike, *, sites: Sites = None) -> Model:
+def shift_prior(model: Source, by: ArrayLike, *, sites: Sites = None) -> Model:
     """Move the priors of continuous parameters: of `sites`, or of all that can be moved.
 
     A real parameter gains `by`, and a positive one is multiplied by `exp(by)`. A probability's
@@ -37,7 +37,7 @@ def shift_prior(model: Model, by: ArrayLike, *, sites: Sites = None) -> Model:
     return _world("shift_prior", model, sites, lambda law: _shifted(law, shift))
 
 
-def rescale_prior(model: Model, by: float, *, sites: Sites = None) -> Model:
+def rescale_prior(model: Source, by: float, *, sites: Sites = None) -> Model:
     """Make the priors of continuous parameters `by` times as wide, about the same mean.
 
     A normal's scale is multiplied by `by`, as is that of a log-normal's logarithm. The
@@ -58,13 +58,13 @@ class _Priors(Messenger):
             editing.replace(msg, prior)
 
 
-def _world(name: str, model: Model, sites: Sites, change: Callable[[Law], Any]) -> Model:
-    model, names = editing.function_of(model), editing.site_names(sites)
+def _world(name: str, model: Source, sites: Sites, change: Callable[[Law], Any]) -> Model:
+    function, names = editing.function_of(model), editing.site_names(sites)
 
     def world(*args: Any, **kwargs: Any) -> None:
         selection = Selection(name, "parameter", names)
         with _Priors(selection, change):
-            model(*args, **kwargs)
+            function(*args, **kwargs)
         selection.check()
 
     return editing.dressed(world, name, model)
