@@ -99,7 +99,8 @@ class Surveyor:
             whole = wholes[parent]
             values = self.target.values(Position(atlas.modes.real[parent], whole), frame)
             low, count = self.target.coordinates.ranges(values)
-            for own, wanted in zip(uniforms, (True, uniforms[1, 4] < 0.3), strict=True):
+            changes: tuple[Any, ...] = True, uniforms[1, 4] < 0.3
+            for own, wanted in zip(uniforms, changes, strict=True):
                 i = (own[3] * len(whole)).astype(int)
                 value = another(whole[i], low[i], count[i], stride[i], own[:3])
                 whole = jnp.where(wanted, whole.at[i].set(value), whole)
