@@ -22,7 +22,7 @@ from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.policies.learner import Learner, stacked
 
-NAMES = ("prior", "dispersion", "tails", "drift", "correlation")
+NAMES = ("prior", "mean", "dispersion", "tails", "drift", "correlation")
 PRICES = [4.0, 5.0, 6.0]
 FEATURES = np.array([[1.0, 0.0], [1.0, 1.0], [0.5, -1.0]])
 
@@ -102,7 +102,8 @@ def thompson_logs(problem, truth, rounds, count, seed):
     """Agents that hold the logs of compiled Thompson sampling, each with parameters of its own."""
     learner, world = Learner(problem, bb.Thompson()), problem.traced
     if truth is not None:
-        world = Model(truth, problem.actions, world.contexts, clocked=True)
+        with problem.precision():
+            world = Model(truth, problem.actions, world.contexts, clocked=True)
 
     @jax.jit
     def run(number):
@@ -119,7 +120,8 @@ def thompson_logs(problem, truth, rounds, count, seed):
         return rows, problem.posterior.troubles(known.belief).get(IMPOSSIBLE, 0)
 
     for number in range(count):
-        rows, refused = jax.device_get(run(number))
+        with problem.precision():
+            rows, refused = jax.device_get(run(number))
         assert not refused
         agent, y = bb.Agent(problem, bb.Thompson(), seed=number), rows.y["y"]
         if problem.actions.kind == "index":

@@ -168,7 +168,8 @@ def _outcome_name(problem: Problem, flat: int) -> str:
         flat -= model.size([name])
     if model.edgewise(name):
         return f"{name}[{action_names(problem)[flat]}]"
-    return element_name(problem, name, flat)
+    with problem.precision():
+        return element_name(problem, name, flat)
 
 
 def _residuals(
