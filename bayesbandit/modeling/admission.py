@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.errors import DataError
-from bayesbandit.modeling.contract import describe, out_of_range
+from bayesbandit.modeling.contract import INDEX_ADVICE, describe
+from bayesbandit.modeling.impossibility import may_vanish, ruled_out
 from bayesbandit.modeling.model import CONTEXT, Model, Row
 from bayesbandit.modeling.program import Given, Values
+from bayesbandit.modeling.ranges import out_of_range
 from bayesbandit.numerics.casting import as_numbers, narrow
 
 
@@ -23,7 +25,7 @@ class Faults(NamedTuple):
     missing: dict[str, jax.Array]
     """By outcome and element: needed, but absent or not representable."""
     impossible: dict[str, jax.Array]
-    """By outcome and element: outside the support."""
+    """By outcome and element: outside the support, or of no likelihood under any parameters."""
 
     def any(self) -> jax.Array:
         """Whether anything is."""
@@ -42,6 +44,7 @@ class Admission:
             for name in model.outcomes
             if not hidden & model.depends(lambda v, g, n=name: model.law(n, v, g).contains(v[n]))  # type: ignore[misc]
         ]
+        self._vanishing = may_vanish(model)
         self._varies = (
             any(
                 CONTEXT in parents or parents & set(model.outcomes)
@@ -104,6 +107,8 @@ class Admission:
                 )
                 inside = inside.reshape(inside.shape + (1,) * law.base.event_dim)
                 impossible[name] |= kept.seen[name] & ~inside
+            if name in self._vanishing:
+                impossible[name] |= ruled_out(model, name, kept)
             if self._varies:
                 invalid[name] = ~jnp.all(jnp.array([True, *law.valid_arguments().values()]))
         return kept, Faults(self.out_of_range(row.given, values), invalid, missing, impossible)
@@ -114,14 +119,14 @@ class Admission:
 
     def explain(self, faults: Faults, given: Given, numbers: Mapping[str, np.ndarray]) -> str:
         """The first fault of one row, in words."""
-        model = self.model
+        model, case = self.model, describe(self.model, given)
         for name in model.outcomes:
             family = getattr(model.sites[name].family, "__name__", "")
             family = family.removesuffix("Probs").removesuffix("Logits")
             if faults.invalid.get(name, False):
-                return (
-                    f"With {describe(model, given)}, the {family} of {name} has invalid arguments."
-                )
+                if faults.out_of_range:
+                    break
+                return f"With {case}, the {family} of {name} has invalid arguments."
             wrong = np.asarray(faults.missing[name] | faults.impossible[name])
             if wrong.any():
                 place = np.unravel_index(wrong.argmax(), wrong.shape)
@@ -133,5 +138,6 @@ class Admission:
                     what = f"{name} on the edge {model.actions.labels[int(place[0])]!r}"
                 if np.isnan(value):
                     return f"{what} is missing or NaN."
-                return f"{what} is {value:.10g}, which its {family} distribution cannot give."
-        return f"With {describe(model, given)}, the model indexes an array out of range."
+                law = f"its {family} distribution"
+                return f"{what} is {value:.10g}, which {law} cannot give with {case}."
+        return f"With {case}, the model indexes an array out of range. {INDEX_ADVICE}"

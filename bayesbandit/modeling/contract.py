@@ -4,22 +4,30 @@ import warnings
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.experimental import checkify
 
 from bayesbandit.errors import BanditWarning, ModelError
+from bayesbandit.modeling.indices import Indexing, numeric_labels
 from bayesbandit.modeling.model import GIVEN, Model
-from bayesbandit.modeling.program import Given, Values
+from bayesbandit.modeling.program import Given
+from bayesbandit.modeling.ranges import out_of_range
 from bayesbandit.numerics.once import run_once
+
+INDEX_ADVICE = (
+    "Indices run from 0, and one that is computed may not be negative: give a missing category a "
+    "code of its own, or discard it with jnp.where; to wrap round, write index % length."
+)
 
 
 def check(model: Model) -> None:
     """Raise `ModelError` if the model breaks the contract on any example action and context."""
     _check_sites(model)
     _check_dependence(model)
+    indexing = Indexing(model, model.program.arrays)
+    _check_magnitudes(model, indexing)
     _check_numbers(model)
+    _check_arrays_by_arm(model, indexing)
     _warn_of_unused_rewards(model)
 
 
@@ -38,13 +46,6 @@ def describe(model: Model, given: Given) -> str:
         context = jax.tree.map(lambda x: np.asarray(x).tolist(), given.context)
         text += f" and the context {_short(context)}"
     return text
-
-
-def out_of_range(model: Model, values: Values, given: Given) -> jax.Array:
-    """Whether the model indexes an array out of range, which JAX would silently clamp."""
-    error, _ = checkify.checkify(model.program.arrays, checkify.index_checks)(values, given)
-    flags = [leaf for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == np.dtype(bool)]
-    return jnp.any(jnp.array([False, *map(jnp.any, flags)]))
 
 
 def _check_sites(model: Model) -> None:
@@ -104,6 +105,42 @@ def _check_dependence(model: Model) -> None:
             )
 
 
+def _check_magnitudes(model: Model, indexing: Indexing) -> None:
+    for name, site in model.sites.items():
+        counts = site.role != "deterministic" or name in ("reward", "expected_reward", "scores")
+        if counts and any(flow.magnitude for flow in indexing.outputs[name]):
+            size = model.actions.size
+            raise ModelError(
+                f"{name!r} uses the arm as a number, but the model gets an arm's index, from 0 to "
+                f"{size - 1}, not its label in {model.actions!r}. For the label, write "
+                f"jnp.asarray(labels)[arm]; if the index is meant, jnp.arange({size})[arm]."
+            )
+
+
+def _check_arrays_by_arm(model: Model, indexing: Indexing) -> None:
+    lookups, size, labels = indexing.lookups.values(), model.actions.size, numeric_labels(model)
+    # Such as the last of an array of bin edges, which is read as edges[arm + 1].
+    read_further = {(x.array.origin, x.axis) for x in lookups if not x.by_arm}
+    for array, axis, length, _ in (x for x in lookups if x.by_arm):
+        if length < size or (length > size and (array.origin, axis) not in read_further):
+            raise ModelError(
+                f"The model uses the arm to pick among {length} entries, but {model.actions!r} has "
+                f"{size} arms. Give it one entry for each arm, in their order. To take an arm out "
+                "of play, keep it among the arms and call agent.retire."
+            )
+        values = array.constant
+        if labels is None or values is None or values.shape != labels.shape:
+            continue
+        ranked, serial = np.sort(labels), np.arange(size)
+        numbered = (ranked == serial).all() or (ranked == serial + 1).all()
+        same = np.allclose(np.sort(values), ranked, rtol=1e-6, atol=0)
+        if same and not numbered and not np.allclose(values, labels, rtol=1e-6, atol=0):
+            raise ModelError(
+                f"The model indexes {_short(values.tolist())} by the arm, which are the labels of "
+                f"{model.actions!r} in another order. List both in the same order."
+            )
+
+
 def _check_numbers(model: Model) -> None:
     def survey(given: Given) -> tuple[jax.Array, dict[str, Any]]:
         values = model.example_values(given)
@@ -119,7 +156,7 @@ def _check_numbers(model: Model) -> None:
     if beyond.any():
         raise ModelError(
             f"With {case(beyond)}, the model indexes an array out of range. Make each array that "
-            f"is indexed by the arm or edge {model.actions.size} long."
+            f"is indexed by the arm or edge {model.actions.size} long. {INDEX_ADVICE}"
         )
     for name in model.drawn:
         family = getattr(model.sites[name].family, "__name__", "")

@@ -1,6 +1,6 @@
 """Classes of JAX primitives, and a jaxpr evaluator with a replaceable step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,9 @@ ELEMENTWISE = frozenset(
     xor""".split()
 )
 CALLS = ("jit", "pjit")
+_BODIES = dict.fromkeys((*CALLS, "remat2"), "jaxpr") | dict.fromkeys(
+    ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
 
 # For each primitive that only moves elements: the operands that are moved, not indices.
 MOVES = dict.fromkeys(
@@ -33,10 +36,27 @@ def bind(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     return list(result) if eqn.primitive.multiple_results else [result]
 
 
+def body_of(eqn: Any) -> Any:
+    """The jaxpr that an equation simply calls on its operands, if it does."""
+    key = _BODIES.get(eqn.primitive.name)
+    return key and eqn.params[key]
+
+
+def nested(value: Any) -> Iterator[Any]:
+    """A jaxpr, and every jaxpr inside it."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from nested(item)
+    elif hasattr(value, "eqns"):
+        yield value
+        for eqn in value.eqns:
+            yield from nested(tuple(eqn.params[key] for key in sorted(eqn.params)))
+
+
 def evaluate(closed: Any, inputs: Sequence[Any], step: Callable[..., list[Any]]) -> list[Any]:
     """Run a closed jaxpr, with `step(eqn, operands)` in place of `bind`."""
-    jaxpr = closed.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
+    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
     def read(var: Any) -> Any:
         return var.val if isinstance(var, Literal) else known[var]
