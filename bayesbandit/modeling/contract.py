@@ -24,6 +24,7 @@ def check(model: Model) -> None:
     """Raise `ModelError` if the model breaks the contract on any example action and context."""
     _check_sites(model)
     _check_dependence(model)
+    _check_plates(model)
     indexing = Indexing(model, model.program.arrays)
     _check_magnitudes(model, indexing)
     _check_numbers(model)
@@ -102,6 +103,26 @@ def _check_dependence(model: Model) -> None:
             raise ModelError(
                 f"The mask of {name!r} depends on {min(causes)!r}, which is never observed. A mask "
                 "may depend only on the action, the context and earlier outcomes."
+            )
+
+
+def _check_plates(model: Model) -> None:
+    """Refuse a parameter that reads as noise: one under a plate over an outcome's data."""
+    plates, actions = model.program.plates, model.actions
+    for outcome in model.outcomes:
+        parents = [name for name in model.parameters if name in model.parents[outcome]]
+        by_entry = actions.kind in ("subset", "vector") or model.sites[outcome].masked
+        for plate, size in plates[outcome].items():
+            inside = [name for name in model.parameters if plate in plates[name]]
+            # A plate over the edges, coordinates or arms is not over data; nor is one that leaves
+            # nothing outside it to learn.
+            if not inside or (by_entry and size == actions.size > 1) or {*parents} <= {*inside}:
+                continue
+            raise ModelError(
+                f"{inside[0]!r} lies under the plate {plate!r} with the outcome {outcome!r}. If it "
+                "is noise, drawn anew for each row, put it under `with bb.per_round():`. If it is "
+                "a parameter that all rounds share, sample it before the plate, with "
+                f".expand([{size}])."
             )
 
 

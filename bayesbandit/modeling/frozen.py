@@ -6,6 +6,7 @@ NumPyro's own flattening keeps only declared fields, and would lose those of a u
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import jax
@@ -57,3 +58,18 @@ def put_together(skeleton: Any, arrays: Sequence[Any]) -> Any:
         vars(value).update({k: put_together(v, arrays) for k, v in skeleton.fields.items()})
         return value
     return skeleton
+
+
+def has_own_code(skeleton: Any) -> bool:
+    """Whether a skeleton holds a class or an object that its printed form does not pin down."""
+    if type(skeleton) in (list, tuple):
+        return any(map(has_own_code, skeleton))
+    if isinstance(skeleton, _Shell):
+        return not _is_known(skeleton.kind) or has_own_code([*skeleton.fields.values()])
+    if isinstance(skeleton, Constraint):
+        return not _is_known(type(skeleton))
+    return not isinstance(skeleton, _Hole | Number | str | np.generic | None)
+
+
+def _is_known(kind: type) -> bool:
+    return kind.__module__.startswith(("numpyro.", "bayesbandit."))

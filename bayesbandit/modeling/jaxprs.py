@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Literal
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal
 
 ELEMENTWISE = frozenset(
     """abs add add_any and clamp convert_element_type copy div eq exp exp2 expm1 ge gt integer_pow
@@ -86,6 +88,28 @@ def fold_constants(closed: Any) -> Any:
     return jax.make_jaxpr(lambda *inputs: evaluate(closed, inputs, step))(
         *(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.in_avals)
     )
+
+
+def with_own_constants(value: Any) -> Any:
+    """A jaxpr with copies of its constants at any depth, which may be views of a user's arrays."""
+    if not any(getattr(part, "consts", ()) for part in nested(value)):
+        return value
+    if isinstance(value, tuple):
+        items = [*map(with_own_constants, value)]
+        return tuple(items) if type(value) is tuple else type(value)(*items)
+    eqns = [
+        eqn.replace(params={key: with_own_constants(x) for key, x in eqn.params.items()})
+        for eqn in value.eqns
+    ]
+    if not isinstance(value, ClosedJaxpr):
+        return value.replace(eqns=eqns)
+    return ClosedJaxpr(value.jaxpr.replace(eqns=eqns), [*map(_own_copy, value.consts)])
+
+
+def _own_copy(constant: Any) -> Any:
+    if jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
+        return constant
+    return np.array(constant, jnp.result_type(constant))
 
 
 def _is_cheap(eqn: Any) -> bool:

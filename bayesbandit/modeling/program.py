@@ -4,14 +4,11 @@ Every later question is put to the frozen trace, so a proof cannot be undone by 
 changes, and no NumPyro handler runs inside compiled code or in several threads at once.
 """
 
-import dataclasses
-import hashlib
 import inspect
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,15 +20,15 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from bayesbandit.errors import ModelError
-from bayesbandit.modeling.frozen import put_together, take_apart
-from bayesbandit.modeling.jaxprs import fold_constants
+from bayesbandit.modeling import fingerprints, randomness
+from bayesbandit.modeling.frozen import has_own_code, put_together
+from bayesbandit.modeling.jaxprs import fold_constants, with_own_constants
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.mistakes import Index, explain
-from bayesbandit.modeling.primitives import PER_ROUND
+from bayesbandit.modeling.recording import Recorder, Recording, Role
 from bayesbandit.numerics.precision import in_float64, precision
 
 Values = Mapping[str, jax.Array]
-Role = Literal["parameter", "per_round", "outcome", "factor", "deterministic"]
 
 
 class Given(NamedTuple):
@@ -42,48 +39,42 @@ class Given(NamedTuple):
     t: Any = 1
 
 
-class Site(NamedTuple):
-    """What a site is, whatever the values of the others. A factor is any site with `obs`."""
-
-    role: Role
-    shape: tuple[int, ...]
-    dtype: Any
-    family: type | None = None
-    masked: bool = False
-    scaled: bool = False
-
-
 class Program:
     """The laws and deterministic values of a model's sites, as pure functions of the others."""
 
     def __init__(self, function: Callable[..., Any], given: Given, clocked: bool = False) -> None:
         self._call = _caller(function, given.context is not None, clocked)
         self._given = jax.tree.map(_abstract, given)
-        self._skeletons: dict[str, tuple[Any, ...]] = {}
         self._pruned: dict[str, Callable[..., list[jax.Array]]] = {}
-        self.sites: dict[str, Site] = {}
-        self.returns_unnamed = False
-        """Whether the function returns a number that is no site's value."""
         self._x64 = in_float64()
+        generators = randomness.Generators(function)
         with _tracing(function):
-            if np.ndim(given.action) == 0:
-                jax.eval_shape(self._refuse_labels, self._given)
-            try:
-                jax.eval_shape(lambda given: self._record(None, given), self._given)
-            except TypeError:  # A float32 array of the user's starts a loop, or ends a branch.
-                self._call = _in_float32(self._call)
-                jax.eval_shape(lambda given: self._record(None, given), self._given)
-            self._inputs = {
-                name: jax.ShapeDtypeStruct(site.shape, site.dtype)
-                for name, site in self.sites.items()
-                if site.role in ("parameter", "per_round", "outcome")
-            }
-            closed, outputs = jax.make_jaxpr(self._record, return_shape=True)(
-                self._inputs, self._given
-            )
-            closed = fold_constants(closed)
-        self._owners = [name for name in sorted(outputs) for _ in outputs[name]]
-        self._jaxpr, self._constants = closed.jaxpr, [_own_copy(c) for c in closed.consts]
+            with generators.untouched(
+                lambda: fingerprints.of_recording(Recording(self._call, self._given))
+            ):
+                recording = self._record(np.ndim(given.action) == 0)
+                self._digest = fingerprints.of_recording(recording)
+            for _ in range(generators.traces_needed):
+                recording.retrace()
+                if fingerprints.of_recording(recording) != self._digest:
+                    raise ModelError(
+                        "The model gives different numbers from one call to the next, as it does "
+                        f"if it draws random numbers or reads a clock. {randomness.REMEDY}"
+                    )
+            self._folded = fold_constants(recording.closed)
+        self._recording, self.sites = recording, recording.sites
+        self.plates = recording.plates
+        """By sample site: the sizes of the plates that it lies under, by name."""
+        self.returns_unnamed = recording.returns_unnamed
+        """Whether the function returns a number that is no site's value."""
+        self._inputs, self._owners = recording.inputs, recording.owners
+        frozen = with_own_constants(self._folded)
+        self._jaxpr, self._constants = frozen.jaxpr, frozen.consts
+        self._densities = {
+            name: fingerprints.of_answer("log_prob", recording, name)
+            for name in self.sites
+            if has_own_code(recording.skeletons[name])
+        }
 
     def named(self, *roles: Role) -> tuple[str, ...]:
         """The sites with any of these roles, in the model's order."""
@@ -91,6 +82,13 @@ class Program:
 
     def law(self, name: str, values: Values, given: Given) -> Law:
         """The distribution of a sample site. `values` needs only the sites that it depends on."""
+        before = self._densities.get(name)
+        if before and before != fingerprints.of_answer("log_prob", self._recording, name):
+            raise ModelError(
+                f"The density of {name!r} is not what it was when the Problem was built: something "
+                "that its class refers to has changed. Pass that to the distribution as an "
+                "argument, or build the Problem again."
+            )
         base, mask, power, _ = self._evaluate(name, values, given)
         return Law(base, self.sites[name].shape, mask, power)
 
@@ -108,13 +106,14 @@ class Program:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for equal traces under one version of JAX. Spelling may change it."""
-        text = repr((self.sites, self._skeletons, str(self._jaxpr)))
-        digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", text).encode())
-        for constant in self._constants:
-            if isinstance(constant, np.ndarray):
-                digest.update(np.ascontiguousarray(constant).tobytes())
-        return digest.hexdigest()
+        """Equal for equal traces under one version of JAX. Spelling may change it.
+
+        The part before "-" covers only the printed trace and its outermost constants. It is all
+        that the oldest checkpoints hold.
+        """
+        text = repr((self.sites, self._recording.skeletons, str(self._folded.jaxpr)))
+        buffers = (x.tobytes() for x in self._constants if isinstance(x, np.ndarray))
+        return f"{fingerprints.of_text(text, buffers)}-{self._digest}"
 
     def _evaluate(self, name: str, values: Values, given: Given) -> tuple[Any, ...]:
         if name not in self._pruned:
@@ -122,7 +121,7 @@ class Program:
             jaxpr, _ = dce_jaxpr(self._jaxpr, wanted, instantiate=True)
             self._pruned[name] = jaxpr_as_fun(ClosedJaxpr(jaxpr, self._constants))
         arrays = self._pruned[name](*self._flat(values, given))
-        return put_together(self._skeletons[name], [*map(_widened, arrays)])
+        return put_together(self._recording.skeletons[name], [*map(_widened, arrays)])
 
     def _flat(self, values: Values, given: Given) -> list[jax.Array]:
         if in_float64() != self._x64:
@@ -139,7 +138,7 @@ class Program:
     def _refuse_labels(self, given: Given) -> None:
         """Call the function with a plain index. Any other fault is left for the real trace."""
         index = Index(0)
-        with suppress(Exception), _Recorder(None):
+        with suppress(Exception), Recorder(None):
             self._call(given._replace(action=index))
         if index.compared is not None:
             raise ModelError(
@@ -147,82 +146,17 @@ class Program:
                 "index, not its label. List a value for each arm, and use jnp.asarray(values)[arm]."
             )
 
-    def _record(self, values: Values | None, given: Given) -> dict[str, list[Any]]:
-        with _Recorder(values) as recorder:
-            result = self._call(given)
-        number = isinstance(result, jax.Array) and result.size == 1
-        self.returns_unnamed = number and not any(result is x for x in recorder.results)
-        if values is not None and recorder.sites != self.sites:
-            raise ModelError("The model's sites differ from one call to the next. Make it pure.")
-        self.sites, outputs = recorder.sites, {name: [] for name in recorder.sites}  # type: ignore[var-annotated]
-        for name, parts in recorder.parts.items():
-            self._skeletons[name] = take_apart(parts, outputs[name])
-        return outputs
-
-
-class _Recorder(Messenger):
-    """Give each sample site its value, or zeros, and note what the model says about it."""
-
-    def __init__(self, values: Values | None) -> None:
-        super().__init__()
-        self.values = values
-        self.dtypes = {True: jnp.result_type(int), False: jnp.result_type(float)}
-        self.sites: dict[str, Site] = {}
-        self.parts: dict[str, tuple[Any, ...]] = {}
-        self.results: list[Any] = []
-
-    def __enter__(self) -> "_Recorder":
-        super().__enter__()
-        return self
-
-    def process_message(self, msg: Any) -> None:
-        kind, name = msg["type"], msg.get("name")
-        if kind in ("param", "mutable"):
-            raise ModelError(
-                f"{name!r} is a numpyro.{kind} site, which nothing here would fit. Give it a prior "
-                "with numpyro.sample, or use a plain number."
-            )
-        if kind in ("prng_key", "control_flow"):
-            raise ModelError(
-                "The model asks for a random key or uses NumPyro's scan or cond. Draw with "
-                "numpyro.sample, under bb.per_round() for noise, and branch with jnp.where."
-            )
-        if kind not in ("sample", "deterministic"):
-            return
-        if name in self.sites:
-            raise ModelError(f"Two sites are named {name!r}. Give each its own name.")
-        outcome = name == "y" or name.startswith("y_")
-        if outcome and msg["value"] is not None and (kind == "sample" or name == "y"):
-            raise ModelError(
-                f"The outcome {name!r} must be a sample site with no `obs`: write "
-                f"numpyro.sample({name!r}, distribution). The library supplies the data."
-            )
-        if kind == "deterministic" or (msg["value"] is not None and not msg["is_observed"]):
-            value = jnp.asarray(msg["value"])
-            self.sites[name] = Site("deterministic", value.shape, value.dtype)
-            self.parts[name] = (value,)
-        else:
-            self._sample(msg, outcome)
-        self.results.append(msg["value"])
-
-    def _sample(self, msg: Any, outcome: bool) -> None:
-        name, role = msg["name"], "parameter"
-        law = Law.of(msg["fn"], msg["kwargs"].get("sample_shape", ()), msg["scale"])
-        dtype = self.dtypes[law.discrete]
-        if msg["is_observed"]:
-            role, observed = "factor", jnp.asarray(msg["value"])
-            law = dataclasses.replace(law, shape=jnp.broadcast_shapes(law.shape, observed.shape))
-        else:
-            observed = None
-            role = "outcome" if outcome else "per_round" if msg["infer"].get(PER_ROUND) else role
-            msg["value"] = (
-                jnp.zeros(law.shape, jax.dtypes.canonicalize_dtype(dtype))
-                if self.values is None
-                else self.values[name]
-            )
-        masked, scaled = law.mask is not True, law.power is not None
-        self.sites[name] = Site(role, law.shape, dtype, law.family, masked, scaled)  # type: ignore[arg-type]
-        self.parts[name] = law.base, law.mask, law.power, observed
+    def _record(self, on_arms: bool) -> Recording:
+        if on_arms:
+            jax.eval_shape(self._refuse_labels, self._given)
+        try:
+            recording = Recording(self._call, self._given)
+        except TypeError:  # A float32 array of the user's starts a loop, or ends a branch.
+            self._call = _in_float32(self._call)
+            recording = Recording(self._call, self._given)
+        # As in NumPyro, a substituted site's density counts. A constant one would only cost proofs.
+        constants = recording.constant_sites()
+        return Recording(self._call, self._given, constants) if constants else recording
 
 
 def _caller(function: Callable[..., Any], contextual: bool, clocked: bool) -> Callable[..., Any]:
@@ -303,9 +237,3 @@ def _tracing(function: Callable[..., Any]) -> Iterator[None]:
 
 def _abstract(value: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(np.shape(value), jnp.result_type(value))
-
-
-def _own_copy(constant: Any) -> Any:
-    if jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
-        return constant
-    return np.array(constant, jnp.result_type(constant))

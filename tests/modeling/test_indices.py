@@ -77,9 +77,9 @@ def test_an_arm_that_is_misused_is_refused(name):
 def test_a_correct_use_of_the_arm_gives_its_numbers(name):
     shift, actions = CORRECT[name]
     problem, action = bb.Problem(shifted(shift), actions), actions.examples()[1]
-    found = problem.rewards.expected(
-        {"theta": np.zeros(K)}, problem.traced.example._replace(action=action)
-    )
+    given = problem.traced.example._replace(action=action)
+    with problem.precision():
+        found = float(problem.rewards.expected({"theta": np.zeros(K)}, given))
     assert found == pytest.approx(float(shift(jnp.asarray(action))), rel=1e-5)
 
 
@@ -178,8 +178,9 @@ VANISHING = {
 def faulty(law, *rows):
     problem = bb.Problem(lambda a, x: y(law(a, x)), ARMS, contexts=[1.0])
     check = jax.jit(lambda row: problem.admission.check(row)[1].any())
-    rows = [problem.admission.row(0, x, {"y": np.array(float(value))}) for x, value in rows]
-    return [bool(check(row)) for row in rows]
+    with problem.precision():
+        rows = [problem.admission.row(0, x, {"y": np.array(float(value))}) for x, value in rows]
+        return [bool(check(row)) for row in rows]
 
 
 @pytest.mark.parametrize("name", VANISHING)
