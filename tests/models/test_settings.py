@@ -40,5 +40,7 @@ def test_bad_settings_are_refused(make, reason):
 def test_the_stock_may_be_a_context_with_an_entry_for_each_price():
     model = models.censored_demand([1, 4])
     problem = bb.Problem(model, bb.Arms(2), contexts=np.array([[5, 5], [1, 2]]))
-    found = run_once(problem.rewards.scores, {"demand": 2.0, "elasticity": 1.0}, np.array([1, 0]))
+    with problem.precision():
+        parameters = {"demand": 2.0, "elasticity": 1.0}
+        found = run_once(problem.rewards.scores, parameters, np.array([1, 0]))
     np.testing.assert_allclose(found, [1 - np.exp(-4), 0], atol=1e-5)
