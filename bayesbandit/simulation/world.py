@@ -13,6 +13,7 @@ from bayesbandit.inference.settings import SMC
 from bayesbandit.modeling import contract
 from bayesbandit.modeling.model import CONTEXT, ROUND, Row
 from bayesbandit.modeling.program import Given
+from bayesbandit.modeling.ranges import out_of_range
 from bayesbandit.modeling.rewards import Rewards
 from bayesbandit.numerics.casting import as_numbers, cast
 from bayesbandit.problem import Problem
@@ -132,7 +133,7 @@ class World:
             return row, dict.fromkeys(FAULTS, False)
         laws = [model.law(name, values, given) for name in model.noise]
         valid = [ok for law in laws for ok in law.valid_arguments().values()]
-        invalid = ~jnp.all(jnp.array([True, *valid])) | contract.out_of_range(model, values, given)
+        invalid = ~jnp.all(jnp.array([True, *valid])) | out_of_range(model, values, given)
         if self.own:
             return row, {"invalid": invalid, "impossible": False}
         y = {name: row.y[name].astype(agent.sites[name].dtype) for name in agent.outcomes}

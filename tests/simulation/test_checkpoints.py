@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 import bayesbandit as bb
 from bayesbandit.modeling.contexts import Contexts
-from bayesbandit.simulation.digests import digest, settings_of
+from bayesbandit.modeling.digests import digest
+from bayesbandit.simulation.digests import settings_of
 from bayesbandit.simulation.job import Job
 
 POLICIES = {"ts/../x": bb.Thompson(), "again": bb.Thompson()}
