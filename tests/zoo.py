@@ -36,8 +36,8 @@ def intensities():
     return sample("theta", dist.Gamma(3.0, 2.0).expand([K]))
 
 
-def delays():
-    return sample("theta", dist.LogNormal(-0.4, 0.8).expand([E]))
+def delays(size=E):
+    return sample("theta", dist.LogNormal(-0.4, 0.8).expand([size]))
 
 
 def y(distribution, **keywords):
@@ -252,8 +252,8 @@ NEAR_MISSES = {
     "argmax": (normal_at(lambda t, a: t[t.argmax()]), "argmax"),
     "unknown scale": (lambda a: y(dist.Normal(0, jnp.exp(means()[a]))), "scale"),
     "subclass": (lambda a: y(Pointed(means()[a], 1)), "Pointed"),
-    "no logarithm": (lambda a: y(dist.Normal(delays()[a], 1)), "affine"),
-    "shifted logarithm": (lambda a: y(dist.LogNormal(jnp.log(delays()[a] + 1e-6), 1)), "add"),
+    "no logarithm": (lambda a: y(dist.Normal(delays(K)[a], 1)), "affine"),
+    "shifted logarithm": (lambda a: y(dist.LogNormal(jnp.log(delays(K)[a] + 1e-6), 1)), "add"),
     "background": (lambda a: y(dist.Poisson(intensities()[a] + 0.1)), "rate"),
     "pooled": (lambda a: y(dist.Poisson(intensities().sum())), "rate"),
     "noisy rate": (noisy_rate, "day"),

@@ -96,7 +96,7 @@ class PosteriorView:
             ends = jax.vmap(law.upper)(jnp.array([1 - tail, tail]))
             return (law.mean(), law.std(), *ends), "mean" in law.drawn, "spread" in law.drawn
 
-        given, tail = self.problem.traced.contexts.encode(context), (1 - level) / 2
+        given, tail = self.problem.admission.context(context), (1 - level) / 2
         found, rough_mean, rough_spread = self._call("rewards", summarise, given, tail)
         columns = np.array(found, float)
         if rough_spread and self.problem.posterior.exact:  # A policy's few draws would not do.
@@ -206,7 +206,7 @@ class PosteriorView:
 
         now = self._now()
         allowed = availability(problem, available, now.retired)
-        given = problem.traced.contexts.encode(context), allowed
+        given = problem.admission.context(context), allowed
         words, belief = _words(seed), now.known.belief
         return [
             self._call(name, some, words, i, *given, belief=belief)

@@ -1,6 +1,7 @@
 """Check data against a model before they touch the posterior."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +11,12 @@ import numpy as np
 from bayesbandit.errors import DataError
 from bayesbandit.modeling.contract import INDEX_ADVICE, describe
 from bayesbandit.modeling.impossibility import may_vanish, ruled_out
+from bayesbandit.modeling.indices import Indexing
 from bayesbandit.modeling.model import CONTEXT, Model, Row
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.ranges import out_of_range
 from bayesbandit.numerics.casting import as_numbers, narrow
+from bayesbandit.numerics.precision import in_float64, precision
 
 
 class Faults(NamedTuple):
@@ -36,7 +39,7 @@ class Admission:
     """Turns users' outcomes into rows, and finds the faults of rows inside compiled code."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self._x64 = model, in_float64()
         hidden = {*model.parameters, *model.per_round}
         # A support that moves with the parameters is left to the sampler to enforce.
         self._bounded = [
@@ -52,6 +55,25 @@ class Admission:
             )
             or model.actions.kind != "index"
         )
+
+    def context(self, context: Any) -> Any:
+        """A user's context as the model gets it, for a question about every action."""
+        encoded = self.model.contexts.encode(context)
+        with precision(self._x64):
+            if encoded is not None and self._strays and (beyond := self._strays(encoded)).any():
+                action = self.model.actions.examples()[np.argmax(beyond)]
+                raise DataError(_beyond(describe(self.model, Given(action, encoded))))
+        return encoded
+
+    @cached_property
+    def _strays(self) -> Callable[[Any], jax.Array] | None:
+        """For a context, the example actions with an index out of range; None if none can be."""
+        if not Indexing(self.model, self.model.program.arrays).strays:
+            return None
+        each = jax.vmap(
+            lambda action, context: self.out_of_range(Given(action, context)), (0, None)
+        )
+        return partial(jax.jit(each), self.model.actions.examples())
 
     def numbers(self, y: Any, action: Any) -> dict[str, np.ndarray]:
         """A user's outcome of a user's action, as float64 arrays with NaN for what is absent."""
@@ -140,4 +162,8 @@ class Admission:
                     return f"{what} is missing or NaN."
                 law = f"its {family} distribution"
                 return f"{what} is {value:.10g}, which {law} cannot give with {case}."
-        return f"With {case}, the model indexes an array out of range. {INDEX_ADVICE}"
+        return _beyond(case)
+
+
+def _beyond(case: str) -> str:
+    return f"With {case}, the model indexes an array out of range. {INDEX_ADVICE}"

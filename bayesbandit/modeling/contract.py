@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 from bayesbandit.errors import BanditWarning, ModelError
 from bayesbandit.modeling.indices import Indexing, numeric_labels
-from bayesbandit.modeling.model import GIVEN, Model
+from bayesbandit.modeling.model import ACTION, GIVEN, Model
 from bayesbandit.modeling.program import Given
 from bayesbandit.modeling.ranges import out_of_range
 from bayesbandit.numerics.once import run_once
@@ -95,6 +95,13 @@ def _check_dependence(model: Model) -> None:
                 "anew each round, put it under `with bb.per_round():`. If it is observed, name it "
                 f"'y_{name}'."
             )
+    for name in model.fixed_factors:
+        if name in model.program.fixed_noise and model.parents[name]:
+            raise ModelError(
+                f"The per-round site {name!r} has a fixed value, and its distribution depends on "
+                "parameters alone. If that value is one piece of evidence about them, move it out "
+                "of bb.per_round(). If it is none, use a plain number, or handlers.do."
+            )
     hidden = {*model.parameters, *model.per_round}
     for name in model.outcomes:
         if not model.sites[name].masked:
@@ -110,13 +117,17 @@ def _check_plates(model: Model) -> None:
     """Refuse a parameter that reads as noise: one under a plate over an outcome's data."""
     plates, actions = model.program.plates, model.actions
     for outcome in model.outcomes:
-        parents = [name for name in model.parameters if name in model.parents[outcome]]
+        causes = set(model.parents[outcome])
+        for name in reversed(model.drawn):
+            causes |= model.parents[name] if name in causes else set()
         by_entry = actions.kind in ("subset", "vector") or model.sites[outcome].masked
+        by_entry |= ACTION not in causes
+        causes &= {*model.parameters}
         for plate, size in plates[outcome].items():
             inside = [name for name in model.parameters if plate in plates[name]]
             # A plate over the edges, coordinates or arms is not over data; nor is one that leaves
             # nothing outside it to learn.
-            if not inside or (by_entry and size == actions.size > 1) or {*parents} <= {*inside}:
+            if not inside or (by_entry and size == actions.size > 1) or causes <= {*inside}:
                 continue
             raise ModelError(
                 f"{inside[0]!r} lies under the plate {plate!r} with the outcome {outcome!r}. If it "
@@ -146,20 +157,24 @@ def _check_arrays_by_arm(model: Model, indexing: Indexing) -> None:
         if length < size or (length > size and (array.origin, axis) not in read_further):
             raise ModelError(
                 f"The model uses the arm to pick among {length} entries, but {model.actions!r} has "
-                f"{size} arms. Give it one entry for each arm, in their order. To take an arm out "
-                "of play, keep it among the arms and call agent.retire."
+                f"{size} arms. Give it one entry for each arm, in their order; if further entries "
+                f"are for something else, write array[:{size}][arm]. To take an arm out of play, "
+                "keep it among the arms and call agent.retire."
             )
-        values = array.constant
-        if labels is None or values is None or values.shape != labels.shape:
-            continue
-        ranked, serial = np.sort(labels), np.arange(size)
-        numbered = (ranked == serial).all() or (ranked == serial + 1).all()
-        same = np.allclose(np.sort(values), ranked, rtol=1e-6, atol=0)
-        if same and not numbered and not np.allclose(values, labels, rtol=1e-6, atol=0):
-            raise ModelError(
-                f"The model indexes {_short(values.tolist())} by the arm, which are the labels of "
-                f"{model.actions!r} in another order. List both in the same order."
-            )
+        for values in indexing.tables(array):
+            if labels is not None and _is_reordered(values, labels):
+                raise ModelError(
+                    f"The model indexes {_short(values.tolist())} by the arm, which are the labels "
+                    f"of {model.actions!r} in another order. List both in the same order."
+                )
+
+
+def _is_reordered(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Serial numbers do not count: in another order they may well be ranks, or places."""
+    ranked, serial = np.sort(labels), np.arange(len(labels))
+    numbered = (ranked == serial).all() or (ranked == serial + 1).all()
+    same = np.allclose(np.sort(values), ranked, rtol=1e-6, atol=0)
+    return same and not numbered and not np.allclose(values, labels, rtol=1e-6, atol=0)
 
 
 def _check_numbers(model: Model) -> None:

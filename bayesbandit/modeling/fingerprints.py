@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import numpyro
 from jax.extend.core import Literal
 
@@ -41,7 +42,7 @@ def of_jaxpr(closed: Any) -> str:
     for part in nested(closed):
         unprinted += getattr(part, "consts", ())
         for eqn in part.eqns:
-            unprinted += [x.val for x in eqn.invars if isinstance(x, Literal) and x.aval.shape]
+            unprinted += [x.val for x in eqn.invars if isinstance(x, Literal) and np.ndim(x.val)]
             if eqn.primitive.name in ("pure_callback", "io_callback"):
                 unprinted.append(eqn.params["callback"])
     return of_text(str(closed), [digest(unprinted).encode()])

@@ -6,7 +6,6 @@ made for other arms, gives numbers and no error.
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -38,7 +37,10 @@ class Flow:
     columns: tuple["Flow", ...] = ()
     """If it joins indices for several axes: each of them."""
     constant: np.ndarray | None = None
+    tables: tuple[np.ndarray, ...] = ()
+    """The constants with an entry for each arm that it was made from, element by element."""
     origin: Hashable = field(default_factory=object)
+    """Equal for an array and its updated copies."""
 
 
 class Lookup(NamedTuple):
@@ -55,9 +57,10 @@ def numeric_labels(model: Model) -> np.ndarray | None:
     labels = model.actions.labels
     if model.actions.kind not in ("index", "slate") or labels == range(len(labels)):
         return None
-    if not all(isinstance(label, Real) for label in labels):
+    try:
+        numbers = np.array([float(label) for label in labels])  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
         return None
-    numbers = np.array(labels, float)
     return None if (numbers == np.arange(len(labels))).all() else numbers
 
 
@@ -83,8 +86,8 @@ class Indexing:
     def __init__(self, model: Model, function: Callable[[Values, Given], Any]) -> None:
         self._arms, self._labels = np.arange(model.actions.size), numeric_labels(model)
         self._data = {ACTION, CONTEXT, *model.outcomes}
-        self.wraps: dict[Path, int] = {}
-        """Where an index that is computed from data would wrap round, and which operand it is."""
+        self.strays: dict[Path, int] = {}
+        """Where JAX would wrap or clamp an index computed from data, and which operand that is."""
         self.lookups: dict[Path, Lookup] = {}
         values, given = model.zeros(model.drawn), model.example
         self.jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(values, given)
@@ -114,13 +117,15 @@ class Indexing:
             if (place := wrapped_index(eqn, makers)) is not None:
                 outputs = [index := operands[place]]
                 if index.sources & self._data and index.by_arm is not self._arms:
-                    self.wraps[here] = place
+                    self.strays[here] = place
             elif eqn.primitive.name == "cond":
                 clamp = None if isinstance(eqn.invars[0], Literal) else makers.get(eqn.invars[0])
                 if clamp and clamp.primitive.name == "clamp":  # As `lax.switch` leaves its index.
                     operands[0] = read(clamp.invars[1])
                     self._look_up(here, Flow(), 0, len(eqn.params["branches"]), operands[0])
                     operands[0] = Flow(operands[0].sources)
+                    if operands[0].sources & self._data:
+                        self.strays[*path, jaxpr.eqns.index(clamp)] = 1
                 branches = [
                     self._follow(branch, operands[1:], (*here, i))
                     for i, branch in enumerate(eqn.params["branches"])
@@ -148,8 +153,30 @@ class Indexing:
             inputs = operands[:first] + inputs[rest:]
             more = self._follow(eqn.params["cond_jaxpr"], inputs, (*path, "cond_jaxpr"))
             return [_joined([*x, *more]) for x in zip(outputs, inputs[first:], strict=True)]
+        if name == "iota" and eqn.outvars[0].aval.ndim == 1:
+            return [_constant(np.arange(eqn.outvars[0].aval.size))]
+        if name == "eq":
+            self._note_one_hot(path, *operands)
         flow = self._indexed(eqn, operands, path) or self._computed(eqn, operands)
-        return [replace(flow, origin=object()) for _ in eqn.outvars]
+        if name in ELEMENTWISE and eqn.outvars[0].aval.shape == self._arms.shape:
+            tables = {id(table): table for x in operands for table in self.tables(x)}
+            flow = replace(flow, tables=tuple(tables.values()))
+        same = name.startswith("scatter") or name in ("convert_element_type", "copy")
+        return [replace(flow, origin=operands[0].origin if same else object()) for _ in eqn.outvars]
+
+    def tables(self, flow: Flow) -> tuple[np.ndarray, ...]:
+        """The constants that an array is, or is made from, with an entry for each arm."""
+        whole = flow.constant is not None and flow.constant.shape == self._arms.shape
+        return (flow.constant,) if whole else flow.tables  # type: ignore[return-value]
+
+    def _note_one_hot(self, path: Path, *pair: Flow) -> None:
+        """`arange(n) == arm` picks among n entries. With too few, the last arms are a baseline."""
+        for arm, other in (pair, pair[::-1]):
+            if arm.by_arm is not self._arms or other.constant is None:
+                continue
+            length = other.constant.size
+            if length > len(self._arms) and (other.constant.ravel() == np.arange(length)).all():
+                self._look_up(path, Flow(), 0, length, arm)
 
     def _loop(self, body: Any, inputs: list[Flow], path: Path) -> tuple[list[Flow], list[Flow]]:
         """Any output may come back as any input of its shape and type."""
@@ -190,6 +217,8 @@ class Indexing:
         for axis, index in zip(axes, indices, strict=False):
             if sizes[axis] == 1 if sizes else axis in numbers.inserted_window_dims:
                 self._look_up(path, array, axis, shape[axis], index)
+            elif not sizes:  # A block of entries is set.
+                self._look_up(path, array, axis, shape[axis], Flow())
         if sizes:
             return Flow(_joined(operands).sources, array.magnitude, array.by_arm)
         return replace(_joined(operands), magnitude=_joined(operands[::2]).magnitude)
@@ -201,7 +230,10 @@ class Indexing:
         name, flow = eqn.primitive.name, _joined(operands)
         if name in _SAME_ELEMENTS:
             whole = name != "slice" and name != "unstack"
-            return operands[0] if whole else replace(operands[0], constant=None, columns=())
+            part = replace(operands[0], constant=None, tables=(), columns=())
+            return operands[0] if whole else part
+        if name == "select_n" and eqn.invars[0].aval.dtype != bool:  # The first operand is a place.
+            return replace(flow, magnitude=_joined(operands[1:]).magnitude)
         if name == "concatenate" and eqn.params["dimension"] == eqn.outvars[0].aval.ndim - 1:
             single = all(var.aval.shape[-1] == 1 for var in eqn.invars)
             return replace(flow, columns=tuple(operands) if single else ())
@@ -210,7 +242,7 @@ class Indexing:
         if name in _COMPARISONS:
             return replace(flow, magnitude=self._compares_magnitude(eqn, operands))
         tables = [x.constant if x.by_arm is None else x.by_arm for x in operands]
-        plain = (x.by_arm is not None or np.shape(x.constant) == () for x in operands)
+        plain = (x.by_arm is not None or getattr(x.constant, "ndim", 1) == 0 for x in operands)
         if name not in ELEMENTWISE or any(x is None for x in tables) or not all(plain):
             return flow
         typed = [

@@ -65,6 +65,8 @@ class Program:
         self._recording, self.sites = recording, recording.sites
         self.plates = recording.plates
         """By sample site: the sizes of the plates that it lies under, by name."""
+        self.fixed_noise = recording.fixed_noise
+        """The factors that are marked as per-round."""
         self.returns_unnamed = recording.returns_unnamed
         """Whether the function returns a number that is no site's value."""
         self._inputs, self._owners = recording.inputs, recording.owners

@@ -30,7 +30,7 @@ class Generators:
 
     def __init__(self, function: Any) -> None:
         reached = _reachable(function)
-        self._all = [np.random, random]
+        self._all: list[Any] = [np.random, random]
         self._all += [x for x in reached if isinstance(x, np.random.RandomState)]
         self._all += [x for x in reached if type(x) is random.Random]
         self._all += [x.bit_generator for x in reached if isinstance(x, np.random.Generator)]

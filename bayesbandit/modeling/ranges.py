@@ -25,7 +25,8 @@ def out_of_range(model: Model, values: Values, given: Given) -> jax.Array:
     reading changed.
     """
     arrays = Indexing(model, model.program.arrays)
-    complete = model.example_values(given, values) if arrays.wraps else model.zeros(model.drawn)
+    strays = arrays.strays
+    complete = model.example_values(given, values) if strays else model.zeros(model.drawn)
     inputs = [
         jnp.asarray(x, aval.dtype)
         for x, aval in zip(
@@ -33,13 +34,13 @@ def out_of_range(model: Model, values: Values, given: Given) -> jax.Array:
         )
     ]
     beyond = _fails(arrays.jaxpr, jaxpr_as_fun(arrays.jaxpr), inputs)
-    if not arrays.wraps:
+    if not strays:
         return beyond
-    negative = _fails(arrays.jaxpr, partial(_run, arrays.jaxpr, arrays.wraps, ()), inputs)
+    negative = _fails(arrays.jaxpr, partial(_run, arrays.jaxpr, strays, ()), inputs)
     results = Indexing(model, partial(_results, model))
     usual, changed = (
         evaluate(results.jaxpr, inputs, bind),
-        _run(results.jaxpr, results.wraps, (), *inputs),
+        _run(results.jaxpr, results.strays, (), *inputs),
     )
     rounding = jnp.finfo(float).eps ** (2 / 3)
     same = [jnp.allclose(a, b, rounding, 0, True) for a, b in zip(usual, changed, strict=True)]
@@ -75,23 +76,27 @@ def _results(model: Model, values: Values, given: Given) -> list[jax.Array]:
     return results
 
 
-def _run(closed: Any, wraps: dict[Path, int], path: Path, *inputs: Any) -> list[Any]:
-    """Evaluate a jaxpr with the indices at `wraps` left negative, and what they read changed."""
+def _run(closed: Any, strays: dict[Path, int], path: Path, *inputs: Any) -> list[Any]:
+    """Evaluate a jaxpr with the indices at `strays` left negative, and what they read changed."""
     numbers = count()
 
     def retraced(inner: Any, path: Path) -> Any:
         specs = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inner.in_avals)
-        return jax.make_jaxpr(partial(_run, inner, wraps, path))(*specs)
+        return jax.make_jaxpr(partial(_run, inner, strays, path))(*specs)
 
     def step(eqn: Any, operands: list[Any]) -> list[Any]:
         here, name = (*path, next(numbers)), eqn.primitive.name
-        if here in wraps:
-            return [operands[wraps[here]]]
+        if here in strays and name == "clamp":  # Of a switch, which is sent the other way.
+            _, index, last = operands
+            jax.lax.dynamic_slice_p.bind(jnp.zeros(1), jnp.minimum(index, 0), slice_sizes=(1,))
+            return [jnp.where(index < 0, last, bind(eqn, operands)[0])]
+        if here in strays:
+            return [operands[strays[here]]]
         if (body := body_of(eqn)) is not None:
-            return _run(body, wraps, here, *operands)
+            return _run(body, strays, here, *operands)
         if name in ("dynamic_slice", "gather"):
             return [_misread(eqn, *operands)]
-        if any(place[: len(here)] == here for place in wraps):  # A loop, or branches.
+        if any(place[: len(here)] == here for place in strays):  # A loop, or branches.
             params = {k: retraced(v, (*here, k)) for k, v in eqn.params.items() if "jaxpr" in k}
             if name == "cond":
                 branches = enumerate(eqn.params["branches"])

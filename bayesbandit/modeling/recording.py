@@ -60,18 +60,12 @@ class Recording:
     def constant_sites(self) -> list[str]:
         """The substituted sites whose densities say nothing of any unknown."""
         constant = []
-        for name, per_round in self._substituted.items():
+        for name in self._substituted:
             wanted = [owner == name for owner in self.owners]
             used = dce_jaxpr(self.closed.jaxpr, wanted)[1]
             parents = (other for other, use in zip(sorted(self.inputs), used, strict=False) if use)
             if all(self.sites[other].role == "outcome" for other in parents):
                 constant.append(name)
-            elif per_round:
-                raise ModelError(
-                    f"The per-round site {name!r} is substituted, and its distribution depends on "
-                    "unknowns. If that value is evidence about them, write obs= outside "
-                    "bb.per_round(). If it is not, use a plain number."
-                )
         return constant
 
     def _run(self, values: Mapping[str, jax.Array] | None, given: Any) -> dict[str, list[Any]]:
@@ -80,9 +74,9 @@ class Recording:
         if values is not None and recorder.sites != self.sites:
             raise _changing()
         number = isinstance(result, jax.Array) and result.size == 1
-        self.returns_unnamed = number and not any(result is x for x in recorder.results)
+        self.returns_unnamed = number and not any(result is x["value"] for x in recorder.messages)
         self.sites, self.plates = recorder.sites, recorder.plates
-        self._substituted = recorder.substituted
+        self._substituted, self.fixed_noise = recorder.substituted, recorder.fixed_noise
         arrays: dict[str, list[Any]] = {name: [] for name in self.sites}
         for name, parts in recorder.parts.items():
             self.skeletons[name] = take_apart(parts, arrays[name])
@@ -102,9 +96,9 @@ class Recorder(Messenger):
         self.sites: dict[str, Site] = {}
         self.parts: dict[str, tuple[Any, ...]] = {}
         self.plates: dict[str, dict[str, int]] = {}
-        self.substituted: dict[str, bool] = {}
-        """Whether each is a per-round site."""
-        self.results: list[Any] = []
+        self.substituted: list[str] = []
+        self.fixed_noise: set[str] = set()
+        self.messages: list[Any] = []
 
     def __enter__(self) -> "Recorder":
         super().__enter__()
@@ -145,7 +139,7 @@ class Recorder(Messenger):
             self.parts[name] = (value,)
         else:
             self._sample(msg, outcome)
-        self.results.append(msg["value"])
+        self.messages.append(msg)
 
     def _sample(self, msg: Any, outcome: bool) -> None:
         name, role, per_round = msg["name"], "parameter", bool(msg["infer"].get(PER_ROUND))
@@ -155,7 +149,9 @@ class Recorder(Messenger):
             role, observed = "factor", jnp.asarray(msg["value"])
             law = dataclasses.replace(law, shape=jnp.broadcast_shapes(law.shape, observed.shape))
             if not msg["is_observed"]:
-                self.substituted[name] = per_round
+                self.substituted.append(name)
+            if per_round:
+                self.fixed_noise.add(name)
         else:
             observed = None
             role = "outcome" if outcome else "per_round" if per_round else role

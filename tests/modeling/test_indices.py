@@ -1,5 +1,7 @@
 """Indices and outcomes that JAX would accept in silence, and correct programs that look alike."""
 
+from decimal import Decimal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +36,8 @@ MISTAKES = {
     "above a label": (lambda a: lax.cond(a > 12, lambda: 1.0, lambda: 0.0), PRICED, "as a number"),
     "among the labels": (lambda a: (np.array(PRICES) == a) @ jnp.ones(K), PRICED, "as a number"),
     "labels from 1": (lambda a: 1.0 * a, bb.Arms([1, 2, 3, 4]), "as a number"),
+    "decimal labels": (lambda a: 1.0 * a, bb.Arms([*map(Decimal, PRICES)]), "as a number"),
+    "numerals": (lambda a: 1.0 * a, bb.Arms([*map(str, PRICES)]), "as a number"),
     "sum of a slate": (lambda s: s.sum(), SLATES, "as a number"),
     "label less 1": (lambda a: jnp.arange(4.0)[a - 1], bb.Arms([1, 2, 3, 4]), "negative"),
     "long list": (lambda a: jnp.arange(5.0)[a], ARMS, "among 5 entries"),
@@ -43,9 +47,15 @@ MISTAKES = {
     "long by pairs": (lambda s: jnp.ones((2, 5))[jnp.arange(2), s].sum(), SLATES, "among 5"),
     "long scatter": (lambda a: jnp.zeros(5).at[a].set(1).sum(), ARMS, "among 5 entries"),
     "long in a loop": (lambda a: summed(lambda i: jnp.arange(5.0)[a]), ARMS, "among 5 entries"),
+    "long mask": (lambda a: (jnp.arange(5) == a) @ jnp.ones(5), ARMS, "among 5 entries"),
     "short one-hot": (lambda a: jax.nn.one_hot(a, 3) @ TABLE, ARMS, "among 3 entries"),
     "short switch": (lambda a: lax.switch(a, [jnp.sin, jnp.cos], 1.0), ARMS, "among 2 entries"),
     "another order": (lambda a: jnp.array(PRICES[::-1])[a], PRICED, "another order"),
+    "logs in another order": (
+        lambda a: jnp.log(np.array(PRICES[::-1]))[a],
+        PRICED,
+        "another order",
+    ),
 }
 
 CORRECT = {
@@ -60,6 +70,11 @@ CORRECT = {
     "control arm": (lambda a: jnp.where(a > 0, TABLE[a - 1], 0) + (a > 0) * TABLE[a - 1], PRICED),
     "from the end": (lambda a: TABLE[-1] + TABLE[jnp.array([-2, 0])].sum(), ARMS),
     "wrapped on purpose": (lambda a: TABLE[(a - 1) % 3] + jnp.roll(TABLE, -a)[0], ARMS),
+    "outside option": (lambda a: jax.nn.softmax(jnp.arange(5.0))[:K][a], ARMS),
+    "design row": (lambda a: jnp.zeros(5).at[a].set(1).at[4].set(2) @ jnp.arange(5.0), ARMS),
+    "design blocks": (lambda a: jnp.zeros(7).at[a].set(1).at[K:].set(TABLE).sum(), ARMS),
+    "baseline": (lambda a: (jnp.arange(3) == a) @ TABLE + jax.nn.one_hot(a - 1, 3) @ TABLE, PRICED),
+    "cases": (lambda a: lax.select_n(a.astype("int32"), 1.0, 2.0, 4.0, 8.0), PRICED),
     "bin edges": (lambda a: (x := jnp.arange(5.0))[a + 1] - x[a], ARMS),
     "shared last entry": (lambda a: (x := jnp.arange(5.0))[a] + x[-1], ARMS),
     "slate": (lambda s: jnp.array(PRICES)[s[0]] * 0, SLATES),
@@ -134,10 +149,21 @@ def test_a_negative_code_is_refused_wherever_it_arrives():
     for attempt in (
         lambda: agent.select(-1),
         lambda: agent.select_many(2, -1),
+        lambda: agent.posterior.rewards(-1),
+        lambda: agent.posterior.probability_best(-1),
         lambda: agent.update_from(table, action="arm", y="y", context="code"),
     ):
         with pytest.raises(bb.DataError, match="out of range"):
             attempt()
+
+
+def test_a_negative_code_does_not_take_the_first_branch():
+    model = shifted(lambda a, c: lax.switch(c, [jnp.sin, jnp.cos], 0.0))
+    agent = bb.Agent(bb.Problem(model, ARMS, contexts=[0, 1]), bb.Greedy())
+    with pytest.raises(bb.DataError, match="out of range"):
+        agent.update(0, 1.0, -1)
+    agent.update(0, 1.3, 1)
+    assert agent.posterior.mean()["theta"][0] == pytest.approx(0.3)
 
 
 def test_padding_of_minus_one_may_be_masked():

@@ -108,6 +108,30 @@ def test_fingerprints_are_the_same_in_another_process():
     assert done.stdout.split() == [fingerprint(name, 2.0) for name in HIDING], done.stderr
 
 
+def test_a_store_is_replayed_for_a_model_with_other_hidden_constants(tmp_path):
+    def agent(c):
+        return bb.Agent(bb.Problem(HIDING["jit"](c), ARMS), bb.Greedy(), store=tmp_path / "x.db")
+
+    with agent(2.0) as first:
+        first.update(0, 2.3)
+    with pytest.warns(bb.BanditWarning, match="model changed"), agent(-1.0) as second:
+        assert second.posterior.mean()["theta"][0] == pytest.approx(0.3 + 3 * 2.25 / 3.25)
+
+
+@pytest.mark.slow
+def test_truths_with_other_hidden_constants_share_no_code_and_no_checkpoint(tmp_path):
+    problem = bb.Problem(shifted(lambda a: 0), ARMS)
+
+    def regret(gap, **settings):
+        table = jax.jit(lambda arm: jnp.asarray(np.r_[0, np.full(K - 1, gap)])[arm])
+        study = {"horizon": 20, "runs": 4, "truth": lambda arm: y(dist.Normal(table(arm), 1))}
+        return float(bb.simulate(problem, bb.Uniform(), **study, **settings).regret.sum())
+
+    assert regret(3.0) == pytest.approx(3 * regret(1.0, checkpoint=tmp_path), rel=1e-5)
+    with pytest.raises(bb.DataError, match="other settings: truth"):
+        regret(3.0, checkpoint=tmp_path)
+
+
 def test_later_changes_to_a_helpers_array_have_no_effect():
     table = np.ones(K)
     problem = bb.Problem(shifted(jax.jit(lambda arm: jnp.asarray(table)[arm])), ARMS)
@@ -170,14 +194,15 @@ def test_a_constant_density_or_an_intervention_is_no_evidence():
     assert agent.posterior.mean()["mean"] == pytest.approx(1)
 
 
-def test_substituted_noise_that_depends_on_a_parameter_is_refused():
+@pytest.mark.parametrize("fix", [handlers.substitute, handlers.condition])
+def test_fixed_noise_that_depends_on_a_parameter_is_refused(fix):
     def model(arm):
-        mean = means()[arm]
+        mean = means()[0]
         with bb.per_round():
             y(dist.Normal(sample("day", dist.Normal(mean, 1)), 1))
 
-    with pytest.raises(bb.ModelError, match="per-round site 'day' is substituted"):
-        bb.Problem(handlers.substitute(model, {"day": 0.0}), ARMS)
+    with pytest.raises(bb.ModelError, match="per-round site 'day' has a fixed value"):
+        bb.Problem(fix(model, {"day": 0.0}), ARMS)
 
 
 def regression(rows, noise):
@@ -197,6 +222,16 @@ def test_noise_under_the_outcomes_plate_must_be_marked(rows):
         bb.Problem(regression(rows, lambda: handlers.mask(mask=True)), ARMS)
 
 
+def test_noise_about_a_parameter_under_the_outcomes_plate_must_be_marked():
+    def model(arm):
+        level = sample("level", dist.Normal(0, 1))
+        with plate("data", 1):
+            y(dist.Normal(sample("row", dist.Normal(level, 1)) * arm, 0.1))
+
+    with pytest.raises(bb.ModelError, match="'row' lies under the plate"):
+        bb.Problem(model, ARMS)
+
+
 def test_marked_noise_under_the_outcomes_plate_is_drawn_for_each_row():
     agent = bb.Agent(bb.Problem(regression(2, bb.per_round), ARMS), bb.Greedy())
     for _ in range(3):
@@ -204,12 +239,13 @@ def test_marked_noise_under_the_outcomes_plate_is_drawn_for_each_row():
     assert agent.posterior.std()["theta"][0] == pytest.approx((1.5**-2 + 6 / 25) ** -0.5)
 
 
-def test_a_plate_over_the_arms_holds_parameters():
+@pytest.mark.parametrize("seen", [lambda arm: jnp.arange(K) == arm, lambda arm: True])
+def test_a_plate_over_the_arms_holds_parameters(seen):
     def model(arm):
         level = sample("level", dist.Normal(0, 1))
         with plate("arms", K):
             law = dist.Normal(sample("theta", dist.Normal(level, 1)), 1)
-            deterministic("reward", y(law.mask(jnp.arange(K) == arm)).sum())
+            deterministic("reward", y(law.mask(seen(arm)))[arm])
 
     assert bb.Problem(model, ARMS).traced.parameters == ("level", "theta")
 

@@ -108,7 +108,8 @@ def test_a_cascade_counts_only_the_slots_that_were_read():
 
 def test_expected_rewards_are_as_the_models_say():
     def scores(name, **parameters):
-        return run_once(problem_of(name).rewards.scores, parameters)
+        with (problem := problem_of(name)).precision():
+            return run_once(problem.rewards.scores, parameters)
 
     wanted = 12 * np.exp(-2.2 * RELATIVE)
     sold = stats.poisson.sf(np.arange(STOCK)[:, None], wanted).sum(0)
