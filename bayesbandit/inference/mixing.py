@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.inference.atlas import Atlas
 from bayesbandit.inference.coordinates import Frame, Position
-from bayesbandit.inference.laplace import Surveyor
+from bayesbandit.inference.laplace_mixture import LaplaceMixture
 from bayesbandit.inference.metric import Metric
+from bayesbandit.inference.mode_search import ModeSearch
 from bayesbandit.inference.moves import Outcome, either, gibbs, hamiltonian
 from bayesbandit.inference.target import Bridge, Point, Target
 from bayesbandit.numerics import samplers
@@ -29,11 +29,11 @@ class Tuning(NamedTuple):
     """The length of a trajectory, in quarter turns."""
     stride: jax.Array
     """The spread of each discrete element."""
-    atlas: Atlas | None
+    mixture: LaplaceMixture | None
 
     def metric_at(self, whole: jax.Array) -> Metric:
         """The best metric that is known for some values of the discrete parameters."""
-        return self.metric if self.atlas is None else self.atlas.metric(whole, self.metric)
+        return self.metric if self.mixture is None else self.mixture.metric(whole, self.metric)
 
 
 class Report(NamedTuple):
@@ -54,15 +54,15 @@ class Mixer:
     ) -> None:
         self.acceptance = acceptance
         self.target, self.most_sweeps, self.most_leapfrogs = target, most_sweeps, most_leapfrogs
-        self.surveyor = Surveyor(target) if Surveyor.suits(target) else None
-        self.footprint = self.surveyor.footprint if self.surveyor else 0
+        self.search = ModeSearch(target) if ModeSearch.suits(target) else None
+        self.footprint = self.search.footprint if self.search else 0
 
     def start(self, key: jax.Array, positions: Position, held: jax.Array | None) -> Tuning:
         """The tuning for draws from the priors."""
         frame, one = self.target.coordinates.non_centred(held), jnp.ones((), float)
         step = one * min(0.9, 1.5 * max(1, positions.real.shape[1]) ** -0.25)
-        atlas = self.surveyor.blank(key) if self.surveyor else None
-        return Tuning(frame, Metric.plain(positions), step, one, _stride(positions), atlas)
+        mixture = self.search.blank(key) if self.search else None
+        return Tuning(frame, Metric.plain(positions), step, one, _stride(positions), mixture)
 
     def refresh(
         self, key: jax.Array, at: Position, tuning: Tuning, bridge: Bridge, sweeps: Any, chunks: int
@@ -89,8 +89,8 @@ class Mixer:
         def height(position: Position) -> jax.Array:
             return self.target.point(position, frame, bridge, sloped=False).height
 
-        if tuning.atlas is not None:
-            position, now = tuning.atlas.jump(first, height, position, now)
+        if tuning.mixture is not None:
+            position, now = tuning.mixture.jump(first, height, position, now)
         real = position.real
         whole = gibbs(
             second,
@@ -112,10 +112,10 @@ class Mixer:
         memory = _Memory(start)
         reach = jnp.maximum(0.7 * tuning.reach, 1)
         tuning = tuning._replace(frame=frame, reach=reach, stride=_stride(positions))
-        if self.surveyor and tuning.atlas is not None:
+        if self.search and tuning.mixture is not None:
             key, other = jax.random.split(key)
-            atlas = self.surveyor.survey(other, tuning.atlas, positions, frame, bridge)
-            tuning = tuning._replace(atlas=atlas)
+            mixture = self.search.refit(other, tuning.mixture, positions, frame, bridge)
+            tuning = tuning._replace(mixture=mixture)
 
         def sweep(state: tuple[Point, Tuning, Report]) -> tuple[Point, Tuning, Report]:
             points, tuning, report = state

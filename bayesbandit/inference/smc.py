@@ -175,10 +175,10 @@ class Particles(Sampled):
         due = recent >= jnp.maximum(settled, _FIRST_RESTART)
         depleted = ~(effective_size(reweighted.log_weight) >= _DEPLETED * self.count)
         moving = due | (depleted & living.any())
-        if (atlas := cloud.tuning.atlas) is not None:
-            atlas = atlas.tilted(*self.target.tilt(atlas.modes, frame, rows), kept)
-            reweighted = reweighted._replace(tuning=cloud.tuning._replace(atlas=atlas))
-            moving |= atlas.overtaken(self.count)
+        if (mixture := cloud.tuning.mixture) is not None:
+            mixture = mixture.tilted(*self.target.tilt(mixture.modes, frame, rows), kept)
+            reweighted = reweighted._replace(tuning=cloud.tuning._replace(mixture=mixture))
+            moving |= mixture.overtaken(self.count)
 
         start = either(moving, cloud, reweighted), self._none_met(), jnp.array(False)
         cloud, met, restarted = rarely(moving, self._move, start, key, table, before, gain, due)

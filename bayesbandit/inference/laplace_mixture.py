@@ -20,7 +20,7 @@ from bayesbandit.numerics import samplers
 _FEW_PARTICLES, _NOTABLE = 4, 0.01
 
 
-class Atlas(NamedTuple):
+class LaplaceMixture(NamedTuple):
     """Laplace approximations, stacked. No two that are `usable` have the same discrete values."""
 
     modes: Position
@@ -65,7 +65,9 @@ class Atlas(NamedTuple):
         total = jnp.cumsum(self.shares())
         return jnp.minimum(jnp.searchsorted(total, uniform * total[-1]), len(total) - 1)
 
-    def tilted(self, new: jax.Array, gradient: jax.Array, kept: jax.Array | float) -> "Atlas":
+    def tilted(
+        self, new: jax.Array, gradient: jax.Array, kept: jax.Array | float
+    ) -> "LaplaceMixture":
         """After old rows have faded, and new ones have come with this log likelihood."""
         gain = kept * self.gain - (1 - kept) * self.fit + new
         pull = kept * self.pull + jnp.einsum("ki,kij->kj", gradient, self.root)

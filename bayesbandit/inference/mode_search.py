@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from bayesbandit.inference.atlas import Atlas, log_volume
 from bayesbandit.inference.coordinates import Frame, Position
+from bayesbandit.inference.laplace_mixture import LaplaceMixture, log_volume
 from bayesbandit.inference.moves import Density, another, either
 from bayesbandit.inference.target import Bridge, Target
 from bayesbandit.numerics import samplers
@@ -33,10 +33,10 @@ class _Newton(NamedTuple):
     """How far the last root was from the curvature."""
 
 
-class Surveyor:
-    """Keeps an atlas up to date. It lists every joint value if it can, and searches otherwise.
+class ModeSearch:
+    """Keeps a mixture up to date. It lists every joint value if it can, and searches otherwise.
 
-    The search never looks at the particles' discrete values. An atlas that listed a value because
+    The search never looks at the particles' discrete values. A mixture that listed a value because
     a particle was there would let more particles leave rare values than enter them.
     """
 
@@ -53,51 +53,56 @@ class Surveyor:
         """Whether there are discrete parameters to move, and room for dense covariances."""
         return target.coordinates.wholes > 0 and target.coordinates.reals <= _MOST_REALS
 
-    def blank(self, key: jax.Array) -> Atlas:
-        """An atlas with nothing usable in it yet."""
+    def blank(self, key: jax.Array) -> LaplaceMixture:
+        """A mixture with nothing usable in it yet."""
         modes = jax.vmap(self.target.coordinates.draw)(jax.random.split(key, self.count))
         if self.values is not None:
             modes = modes._replace(whole=jnp.asarray(self.values.tolist()))
         zero, pull = jnp.zeros(self.count, float), jnp.zeros_like(modes.real)
         root = jnp.tile(jnp.eye(pull.shape[1]), (self.count, 1, 1))
-        return Atlas(modes, root, zero - jnp.inf, zero > 0, zero, zero, pull)
+        return LaplaceMixture(modes, root, zero - jnp.inf, zero > 0, zero, zero, pull)
 
-    def survey(
-        self, key: jax.Array, atlas: Atlas, positions: Position, frame: Frame, bridge: Bridge
-    ) -> Atlas:
-        """The atlas of a new density. Entries that have no fit start from the particles."""
-        density, known = partial(self.target.point, frame=frame, bridge=bridge), atlas.usable
+    def refit(
+        self,
+        key: jax.Array,
+        mixture: LaplaceMixture,
+        positions: Position,
+        frame: Frame,
+        bridge: Bridge,
+    ) -> LaplaceMixture:
+        """The mixture of a new density. Entries that have no fit start from the particles."""
+        density, known = partial(self.target.point, frame=frame, bridge=bridge), mixture.usable
         some = positions.real[jnp.arange(self.count) * len(positions.real) // self.count]
         spread = jnp.diag(positions.real.std(0) + 1e-30)
-        atlas = atlas._replace(
-            modes=atlas.modes._replace(real=jnp.where(known[:, None], atlas.modes.real, some)),
-            root=jnp.where(known[:, None, None], atlas.root, spread),
+        mixture = mixture._replace(
+            modes=mixture.modes._replace(real=jnp.where(known[:, None], mixture.modes.real, some)),
+            root=jnp.where(known[:, None, None], mixture.root, spread),
         )
         if self.values is not None:
-            return _fitted(density, atlas)
+            return _fitted(density, mixture)
         half = self.count // 2
 
-        def explore(state: tuple[jax.Array, Atlas]) -> tuple[jax.Array, Atlas]:
-            count, atlas = state
-            renewed = self._renewed(jax.random.fold_in(key, count), atlas, frame)
-            return count + 1, _fitted(density, either(atlas.usable.any(), renewed, atlas))
+        def explore(state: tuple[jax.Array, LaplaceMixture]) -> tuple[jax.Array, LaplaceMixture]:
+            count, mixture = state
+            renewed = self._renewed(jax.random.fold_in(key, count), mixture, frame)
+            return count + 1, _fitted(density, either(mixture.usable.any(), renewed, mixture))
 
-        def unfinished(state: tuple[jax.Array, Atlas]) -> jax.Array:
-            count, atlas = state
-            return (count == 0) | ((count < _ROUNDS) & (atlas.shares()[half:].sum() > 0.2))
+        def unfinished(state: tuple[jax.Array, LaplaceMixture]) -> jax.Array:
+            count, mixture = state
+            return (count == 0) | ((count < _ROUNDS) & (mixture.shares()[half:].sum() > 0.2))
 
-        return jax.lax.while_loop(unfinished, explore, (jnp.int32(0), atlas))[1]
+        return jax.lax.while_loop(unfinished, explore, (jnp.int32(0), mixture))[1]
 
-    def _renewed(self, key: jax.Array, atlas: Atlas, frame: Frame) -> Atlas:
+    def _renewed(self, key: jax.Array, mixture: LaplaceMixture, frame: Frame) -> LaplaceMixture:
         """The better half, and then values that differ from likely ones in an element or two."""
-        half, wholes = self.count // 2, atlas.modes.whole
-        best = jnp.argsort(jnp.where(atlas.usable, -atlas.log_mass, jnp.inf))[:half]
+        half, wholes = self.count // 2, mixture.modes.whole
+        best = jnp.argsort(jnp.where(mixture.usable, -mixture.log_mass, jnp.inf))[:half]
         stride = 0.5 + wholes[best].astype(float).std(0)
 
         def neighbour(uniforms: jax.Array) -> tuple[jax.Array, jax.Array]:
-            parent = atlas.pick(uniforms[0, 4])
+            parent = mixture.pick(uniforms[0, 4])
             whole = wholes[parent]
-            values = self.target.values(Position(atlas.modes.real[parent], whole), frame)
+            values = self.target.values(Position(mixture.modes.real[parent], whole), frame)
             low, count = self.target.coordinates.ranges(values)
             changes: tuple[Any, ...] = True, uniforms[1, 4] < 0.3
             for own, wanted in zip(uniforms, changes, strict=True):
@@ -109,8 +114,8 @@ class Surveyor:
         parents, found = jax.vmap(neighbour)(samplers.uniform(key, (2 * self.count, 2, 5)))
         parents, found = jnp.concatenate([best, parents]), jnp.concatenate([wholes[best], found])
         chosen = jnp.argsort(_repeated(found), stable=True)[: self.count]
-        atlas = jax.tree.map(lambda x: x[parents[chosen]], atlas)
-        return atlas._replace(modes=atlas.modes._replace(whole=found[chosen]))
+        mixture = jax.tree.map(lambda x: x[parents[chosen]], mixture)
+        return mixture._replace(modes=mixture.modes._replace(whole=found[chosen]))
 
 
 def _repeated(wholes: jax.Array) -> jax.Array:
@@ -118,9 +123,9 @@ def _repeated(wholes: jax.Array) -> jax.Array:
     return jnp.tril((wholes[:, None] == wholes).all(-1), -1).any(1)
 
 
-def _fitted(density: Density, atlas: Atlas) -> Atlas:
+def _fitted(density: Density, mixture: LaplaceMixture) -> LaplaceMixture:
     """Newton's method from each entry, until those that matter have converged."""
-    whole, size = atlas.modes.whole, atlas.modes.real.shape[1]
+    whole, size = mixture.modes.whole, mixture.modes.real.shape[1]
     first = ~_repeated(whole)
 
     def judged(fits: _Newton) -> tuple[jax.Array, jax.Array]:
@@ -137,11 +142,11 @@ def _fitted(density: Density, atlas: Atlas) -> Atlas:
     def step(state: tuple[jax.Array, _Newton]) -> tuple[jax.Array, _Newton]:
         return state[0] + 1, jax.vmap(partial(_newton, density))(whole, state[1])
 
-    real, zero = atlas.modes.real, jnp.zeros_like(atlas.fit)
-    start = _Newton(real, zero - jnp.inf, zero, atlas.root, jnp.zeros_like(real), zero, zero + 1)
+    real, zero = mixture.modes.real, jnp.zeros_like(mixture.fit)
+    start = _Newton(real, zero - jnp.inf, zero, mixture.root, jnp.zeros_like(real), zero, zero + 1)
     fits = jax.lax.while_loop(unfinished, step, (jnp.int32(0), start))[1]
     modes = Position(fits.real, whole)
-    return Atlas(modes, fits.root, *judged(fits), fits.fit, zero, jnp.zeros_like(real))
+    return LaplaceMixture(modes, fits.root, *judged(fits), fits.fit, zero, jnp.zeros_like(real))
 
 
 def _newton(density: Callable[..., Any], whole: jax.Array, old: _Newton) -> _Newton:
