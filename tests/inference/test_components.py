@@ -120,6 +120,7 @@ def test_a_category_and_switches_whose_prior_is_learnt():
     np.testing.assert_allclose([found["kind"], *found["differs"]], exact, atol=CHANCE)
 
 
+@pytest.mark.slow
 def test_values_that_cannot_give_an_outcome_are_ruled_out():
     def dice(arm):
         sample("y", dist.DiscreteUniform(1, 4 + 2 * sample("die", dist.DiscreteUniform(0, 3))))
