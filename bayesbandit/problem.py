@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -42,7 +43,8 @@ class Problem:
     inference
         `"auto"`, `"exact"` (raise unless proved), `"mcmc"`, or settings for a sampler.
     half_life
-        The number of later outcomes after which an outcome counts half. The prior never fades.
+        How long after its decision an outcome counts half: a number of rounds or, for a live
+        agent, a `timedelta`. The prior never fades.
     """
 
     _wide: "Problem"
@@ -54,17 +56,15 @@ class Problem:
         *,
         contexts: Any = None,
         inference: Any = "auto",
-        half_life: float | None = None,
+        half_life: float | timedelta | None = None,
     ) -> None:
         if not isinstance(actions, ActionSpace):
             raise ModelError(
                 f"actions must be bb.Arms(...), bb.Paths(...), bb.Region(...) or another "
                 f"bb.ActionSpace, not {type(actions).__name__}."
             )
-        if half_life is not None and not (isinstance(half_life, Real) and half_life > 0):
-            raise ModelError(f"half_life must be a positive number of outcomes, not {half_life!r}.")
+        self.half_life = _checked_half_life(half_life)
         self.model, self.actions, self.contexts = model, actions, contexts
-        self.half_life = None if half_life is None or half_life == math.inf else float(half_life)
         self._request, self._x64 = inference, True
         with self.precision():
             self.traced = Model(model, actions, Contexts(contexts))
@@ -94,7 +94,8 @@ class Problem:
             "outcomes": listed(model.outcomes),
             "inference": f"{kind}, {self.inference.name} ({self.inference.reason})",
             "expected reward": self.rewards.summary,
-            "half-life": self.half_life and f"{self.half_life:g} outcomes",
+            "half-life": self.half_life
+            and (f"{self.half_life}" if self.ages_by_clock else f"{self.half_life:g} rounds"),
         }
         title = f"Problem({getattr(self.model, '__name__', 'model')}, {self.actions!r})"
         return "\n".join([title, *(f"  {k}: {text}" for k, text in lines.items() if text)])
@@ -136,6 +137,25 @@ class Problem:
             return None
         return twin
 
+    @property
+    def ages_by_clock(self) -> bool:
+        """Whether ages are in seconds, and not in rounds."""
+        return isinstance(self.half_life, timedelta)
+
+    @property
+    def half_life_length(self) -> float:
+        """The half-life in the unit of ages; infinite if there is none."""
+        length = self.half_life or math.inf
+        return length.total_seconds() if isinstance(length, timedelta) else length
+
+    def kept(self, age: Any) -> Any:
+        """The share of its weight that an outcome keeps at this age."""
+        return np.exp2(-age / self.half_life_length)
+
+    def lost(self, age: float) -> float:
+        """`1 - kept(age)`, without rounding."""
+        return -math.expm1(-math.log(2) * age / self.half_life_length)
+
     def ageing(self, counts: np.ndarray) -> tuple[np.ndarray, float | None]:
         """The weights of new rows, oldest first, and the share of weight that older rows lose.
 
@@ -143,7 +163,7 @@ class Problem:
         """
         if self.half_life is None:
             return counts.astype(float), None
-        rate, total = math.log(2) / self.half_life, counts.sum()
+        rate, total = math.log(2) / self.half_life_length, counts.sum()
         within = np.expm1(-rate * counts) / math.expm1(-rate)
         return within * np.exp(-rate * (total - counts.cumsum())), -math.expm1(-rate * total)
 
@@ -157,6 +177,17 @@ class Problem:
                 f"{MOST_BYTES // 2**30} GB. Use independent priors and noise, with each outcome "
                 "depending on one parameter, or fewer parameters."
             )
+
+
+def _checked_half_life(given: Any) -> float | timedelta | None:
+    if given is None or (isinstance(given, timedelta) and given > timedelta(0)):
+        return given
+    # NumPy's timedelta64 counts as a number, and True as 1.
+    if isinstance(given, bool | np.timedelta64) or not (isinstance(given, Real) and given > 0):
+        raise ModelError(
+            f"half_life must be a positive number of rounds or datetime.timedelta, not {given!r}."
+        )
+    return None if given == math.inf else float(given)
 
 
 def _rebuild(model: Any, actions: Any, settings: dict[str, Any], before: str) -> Problem:

@@ -1,10 +1,8 @@
 """`bayesbandit store`: run a live experiment from the shell."""
 
 import json as jsonlib
-import os
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +10,12 @@ import typer
 
 import bayesbandit as bb
 from bayesbandit.cli import options, output
+from bayesbandit.cli.experiments import Experiment, NotNamed, clicks, split_labels, write_note
 from bayesbandit.cli.loading import load_problem
 from bayesbandit.cli.simulate import parse_policy
 from bayesbandit.io import match_labels
 from bayesbandit.live.codec import frozen
-from bayesbandit.live.database import Database, Record
+from bayesbandit.live.database import Database
 
 app = typer.Typer(help="Run a live experiment, kept in an SQLite file.", no_args_is_help=True)
 
@@ -27,7 +26,11 @@ Arms = Annotated[
 Model = Annotated[str | None, typer.Option(help="FILE.py:NAME, where NAME is a bb.Problem.")]
 Context = Annotated[str | None, typer.Option(help="The context, as JSON.")]
 Labels = Annotated[list[str], typer.Argument(help="The arms' labels.")]
-_POLICY = "A policy, such as Thompson or 'EpsilonGreedy(0.1)'."
+_POLICY = "A policy, such as Thompson or 'EpsilonGreedy(0.1)', or FILE.py:NAME."
+Policy = Annotated[str | None, typer.Option(help=f"{_POLICY} By default the store's.")]
+_ONE_MODEL = "Give either --arms red,blue or --problem FILE.py:NAME."
+_NO_CONTEXT = "Give --context to see the expected rewards in one."
+_SHOWN = "id", "action", "context", "propensity", "propensity_method", "time"
 _FLOOR = "The least probability of each arm."
 _Y = "A number, or JSON for several."
 _NUMBERS = {"ignore_unknown_options": True}  # So that -1 is an outcome, and not a flag.
@@ -46,7 +49,15 @@ def create(
     """Start an experiment. The store remembers these settings."""
     if store.exists():
         raise bb.DataError(f"{store} already exists. To change its settings, use store configure.")
-    _configure(store, _settings(store, {}, arms, problem, policy, floor), seed, json)
+    if (arms is None) == (problem is None):
+        raise bb.DataError(_ONE_MODEL)
+    made = load_problem(problem) if problem else clicks(split_labels(arms or "", "--arms"))
+    _configure(
+        bb.Agent(made, parse_policy(policy), seed=seed, store=store, floor=floor),
+        store,
+        problem,
+        json,
+    )
 
 
 @app.command()
@@ -54,17 +65,24 @@ def configure(
     store: Store,
     arms: Arms = None,
     problem: Model = None,
-    policy: Annotated[str | None, typer.Option(help=_POLICY)] = None,
+    policy: Policy = None,
     floor: Annotated[float | None, typer.Option(help=_FLOOR)] = None,
     json: options.Json = False,
 ) -> None:
     """Add arms, or change the problem, policy or floor. The posterior is rebuilt from the log."""
-    if not (old := _noted(store)):
-        if policy is None or not (arms or problem):
-            raise _made_from_python(store)
-        with closing(Database(store)) as database:
-            old = {"floor": (database.find("setup") or database.first()).body["floor"]}
-    _configure(store, _settings(store, old, arms, problem, policy, floor), None, json)
+    if arms is not None and problem is not None:
+        raise bb.DataError(_ONE_MODEL)
+    old = Experiment.read(store)
+    if arms is None:
+        made = old.problem_from(problem)
+    else:
+        made = old.with_arms(
+            _labels(frozen(old.setup.get("arms", [])), split_labels(arms, "--arms"))
+        )
+    floor = old.floor if floor is None else floor
+    _configure(
+        bb.Agent(made, old.policy_from(policy), store=store, floor=floor), store, problem, json
+    )
 
 
 @app.command()
@@ -73,14 +91,20 @@ def select(
     count: Annotated[int | None, typer.Option("--count", "-n", help="Make several.")] = None,
     context: Context = None,
     available: Annotated[str | None, typer.Option(help="Labels, with commas.")] = None,
+    problem: Model = None,
+    policy: Policy = None,
     json: options.Json = False,
 ) -> None:
     """Make a decision, and print its id and action."""
-    with _opened(store) as agent:
-        offered = None if available is None else _labels(agent, available.split(","))
+    with Experiment.read(store).open(problem, policy) as agent:
+        labels = agent.problem.actions.labels
+        offered = (
+            None if available is None else _labels(labels, split_labels(available, "--available"))
+        )
         given = _parsed(context, "--context")
         made = agent.select_many(1 if count is None else count, given, available=offered)
-    _show_decisions(made, json, single=count is None)
+    rows = [{name: getattr(decision, name) for name in _SHOWN} for decision in made]
+    _show_decisions(rows, json, single=count is None)
 
 
 @app.command(context_settings=_NUMBERS)
@@ -89,11 +113,13 @@ def observe(
     id: Annotated[int, typer.Argument(help="The decision's id.")],
     y: Annotated[str, typer.Argument(help=f"The outcome. {_Y}")],
     context: Context = None,
+    problem: Model = None,
+    policy: Policy = None,
     json: options.Json = False,
 ) -> None:
     """Settle a decision. Repeating this changes nothing."""
     value = _parsed(y, "The outcome")
-    with _opened(store) as agent:
+    with Experiment.read(store).open(problem, policy) as agent:
         agent.observe(id, value, context=_parsed(context, "--context"))
     _report({"id": id, "y": value}, f"Decision {id} is settled.", json)
 
@@ -101,8 +127,17 @@ def observe(
 @app.command()
 def pending(store: Store, json: options.Json = False) -> None:
     """List the decisions that wait for an outcome."""
-    with _opened(store) as agent:
-        _show_decisions(agent.pending(), json, single=False)
+    with closing(Database(store)) as database:
+        rows = [
+            {"id": id}
+            | {name: frozen(body.get(name)) for name in _SHOWN[1:4]}
+            | {
+                "propensity_method": body["method"],
+                "time": datetime.fromtimestamp(body["time"], UTC),
+            }
+            for _, id, body in database.pending()
+        ]
+    _show_decisions(rows, json, single=False)
 
 
 @app.command(context_settings=_NUMBERS)
@@ -110,11 +145,13 @@ def expire(
     store: Store,
     y: Annotated[str, typer.Argument(help=f"The default outcome. {_Y}")],
     older_than: Annotated[float, typer.Option(help="The least age, in seconds.")],
+    problem: Model = None,
+    policy: Policy = None,
     json: options.Json = False,
 ) -> None:
     """Settle old pending decisions with a default outcome."""
     value = _parsed(y, "The outcome")
-    with _opened(store) as agent:
+    with Experiment.read(store).open(problem, policy) as agent:
         ids = agent.expire(value, older_than=older_than)
     _report({"expired": ids}, f"Expired: {len(ids):,}", json)
 
@@ -124,40 +161,44 @@ def retire(
     store: Store,
     labels: Labels,
     undo: Annotated[bool, typer.Option("--undo", help="Bring them back.")] = False,
+    problem: Model = None,
+    policy: Policy = None,
     json: options.Json = False,
 ) -> None:
     """Stop choosing some arms."""
-    with _opened(store) as agent:
-        (agent.restore if undo else agent.retire)(*_labels(agent, labels))
+    with Experiment.read(store).open(problem, policy) as agent:
+        (agent.restore if undo else agent.retire)(*_labels(agent.problem.actions.labels, labels))
         retired = agent.retired
-    _report({"retired": retired}, f"Retired: {', '.join(map(str, retired)) or 'none'}", json)
+    _report({"retired": retired}, f"Retired: {', '.join(map(_one_line, retired)) or 'none'}", json)
 
 
 @app.command()
-def status(store: Store, context: Context = None, json: options.Json = False) -> None:
+def status(
+    store: Store, context: Context = None, problem: Model = None, json: options.Json = False
+) -> None:
     """Count decisions and outcomes, and summarise each arm's posterior."""
-    with _opened(store) as agent:
-        now, problem, posterior, table = agent._now(), agent.problem, agent.posterior, None
-        given = _parsed(context, "--context")
-        if given is not None or not problem.traced.contexts:
-            table = posterior.rewards(given).drop(columns="std")
-        if table is not None and problem.actions.kind == "index":
-            table["probability_best"] = posterior.probability_best(given).to_numpy()
-            table["expected_loss"] = posterior.expected_loss(given).to_numpy()
-    facts = {"policy": repr(agent.policy), "floor": agent.floor, "outcomes": now.absorbed}
-    facts |= {"pending": now.pending, "retired": now.retired}
+    experiment = Experiment.read(store)
+    with closing(Database(store)) as database:
+        outcomes, waiting = database.counts()
+        retired = frozen(record.body["labels"]) if (record := database.find("retired")) else ()
+    try:
+        table, advice = _summary(experiment, problem, _parsed(context, "--context")), _NO_CONTEXT
+    except NotNamed as error:
+        table, advice = None, str(error)
+    facts = {"policy": experiment.policy, "floor": experiment.floor, "outcomes": outcomes}
+    facts |= {"pending": waiting, "retired": retired}
     if json:
         rows = [] if table is None else table.reset_index().to_dict("records")
         output.show_json(facts | {"arms": rows})
         return
-    print(f"{store}: {now.absorbed:,} outcomes, {now.pending:,} pending; {agent.policy!r}")
-    if agent.floor:
-        print(f"Floor: {agent.floor:g}")
-    if now.retired:
-        print("Retired:", ", ".join(map(str, now.retired)))
+    print(f"{store}: {outcomes:,} outcomes, {waiting:,} pending; {experiment.policy}")
+    if experiment.floor:
+        print(f"Floor: {experiment.floor:g}")
+    if retired:
+        print("Retired:", ", ".join(map(_one_line, retired)))
     print()
     if table is None:
-        print("Give --context to see the expected rewards in one.")
+        print(advice)
     else:
         output.show(table)
 
@@ -170,66 +211,28 @@ def check(store: Store, json: options.Json = False) -> None:
     _report({"entries": entries}, f"{store} is sound: {entries:,} entries.", json)
 
 
-def _settings(
-    store: Path, old: dict[str, Any], arms: Any, problem: Any, policy: Any, floor: Any
-) -> dict[str, Any]:
-    """Files are named from the store's folder, so that the two can be moved together."""
-
-    def moved(text: str) -> str:
-        file, _, name = text.rpartition(":")
-        return f"{os.path.relpath(file, store.parent)}:{name}" if file.endswith(".py") else text
-
-    if (arms is not None and problem is not None) or not (arms or problem or old):
-        raise bb.DataError("Give either --arms red,blue or --problem FILE.py:NAME.")
-    new: dict[str, Any] = {"policy": "Thompson", "floor": 0.0} | old
-    if arms is not None:
-        new |= {"arms": [label.strip() for label in arms.split(",")], "problem": None}
-        if "" in new["arms"]:
-            raise bb.DataError(f"--arms has an empty label: {arms!r}.")
-    if problem is not None:
-        new |= {"arms": None, "problem": moved(problem)}
-    given = {"policy": policy and moved(policy), "floor": floor}
-    return new | {name: value for name, value in given.items() if value is not None}
+def _configure(agent: bb.Agent, store: Path, problem: str | None, json: bool) -> None:
+    with agent:
+        agent._journal.sign()
+        note = write_note(agent, store, problem)
+    _report({"store": str(store), "seed": agent.seed} | note, f"{store}: {agent!r}", json)
 
 
-def _configure(store: Path, settings: dict[str, Any], seed: int | None, json: bool) -> None:
-    with _agent(store, settings, seed) as agent, agent._database.writing():
-        agent._database.append([Record("note", None, {"time": time.time(), "command": settings})])
-    _report({"store": str(store), "seed": agent.seed} | settings, f"{store}: {agent!r}", json)
-
-
-def _noted(store: Path) -> dict[str, Any]:
-    with closing(Database(store)) as database:
-        note = database.find("note")
-    return {} if note is None else note.body["command"]
-
-
-def _agent(store: Path, settings: dict[str, Any], seed: int | None = None) -> bb.Agent:
-    def found(text: str) -> str:
-        return str(store.parent / text) if ".py:" in text else text
-
-    if settings["problem"] is None:
-        arms = bb.Arms(settings["arms"])
-        problem = bb.Problem(bb.models.beta_bernoulli(arms), arms)
-    else:
-        problem = load_problem(found(settings["problem"]))
-    policy = parse_policy(found(settings["policy"]))
-    return bb.Agent(problem, policy, seed=seed, store=store, floor=settings["floor"])
-
-
-@contextmanager
-def _opened(store: Path) -> Iterator[bb.Agent]:
-    if not (settings := _noted(store)):
-        raise _made_from_python(store)
-    with _agent(store, settings) as agent:
-        yield agent
-
-
-def _made_from_python(store: Path) -> bb.DataError:
-    return bb.DataError(
-        f"{store} was made from Python. Name both its --policy and its --arms or --problem once, "
-        f"as in: bayesbandit store configure {store} --problem FILE.py:NAME --policy Thompson"
-    )
+def _summary(experiment: Experiment, named: str | None, context: Any) -> Any:
+    """Each score's posterior; None if that needs a context."""
+    problem = experiment.problem_from(named)
+    try:
+        policy = experiment.policy_from(None)  # Its snapshots spare a replay.
+    except NotNamed:
+        policy = bb.Thompson()
+    if context is None and problem.traced.contexts:
+        return None
+    with bb.Agent(problem, policy, store=experiment.path, floor=0, read_only=True) as agent:
+        table = agent.posterior.rewards(context).drop(columns="std")
+        if problem.actions.kind == "index":
+            table["probability_best"] = agent.posterior.probability_best(context).to_numpy()
+            table["expected_loss"] = agent.posterior.expected_loss(context).to_numpy()
+    return table
 
 
 def _parsed(text: str | None, what: str) -> Any:
@@ -241,21 +244,23 @@ def _parsed(text: str | None, what: str) -> Any:
         raise bb.DataError(f"{what} must be a number or JSON, not {text[:60]!r}.") from None
 
 
-def _labels(agent: bb.Agent, texts: list[str]) -> list[Any]:
-    labels = agent.problem.actions.labels
+def _labels(labels: Any, texts: list[str]) -> list[Any]:
     found = zip(texts, match_labels(texts, labels), strict=True)
     return [text if place is None else labels[place] for text, place in found]
 
 
-def _show_decisions(made: list[bb.Decision], json: bool, single: bool) -> None:
-    names = "id", "action", "context", "propensity", "propensity_method", "time"
-    rows = [{name: getattr(decision, name) for name in names} for decision in made]
+def _show_decisions(rows: list[dict[str, Any]], json: bool, single: bool) -> None:
     if json:
         output.show_json(rows[0] if single else {"decisions": rows})
         return
-    for decision in made:
-        action = decision.action
-        print(decision.id, action.tolist() if hasattr(action, "tolist") else action, sep="\t")
+    for row in rows:
+        print(row["id"], _one_line(row["action"]), sep="\t")
+
+
+def _one_line(action: Any) -> str:
+    """Text with a line break, a tab or the like is shown as a JSON string."""
+    text = str(action.tolist() if hasattr(action, "tolist") else action)
+    return text if text.isprintable() else jsonlib.dumps(text)
 
 
 def _report(facts: dict[str, Any], text: str, json: bool) -> None:

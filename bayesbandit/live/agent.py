@@ -1,22 +1,27 @@
 """A stateful agent for real decisions."""
 
-import math
 import os
+import pickle
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from functools import reduce
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
-from bayesbandit.errors import DataError, ModelError
+import jax
+import numpy as np
+
+from bayesbandit.errors import DataError, ModelError, StoreError
 from bayesbandit.live import codec, frames
 from bayesbandit.live.arms import availability, check_floor, places
 from bayesbandit.live.database import Database, Record
-from bayesbandit.live.entries import Decided, Outcome, Retired, Standing
-from bayesbandit.live.journal import Change, Journal, setup
+from bayesbandit.live.entries import Decided, Entry, Outcome, Remark, Retired, Standing
+from bayesbandit.live.journal import Change, Journal, Settings, read_clock, setup
 from bayesbandit.live.ledger import Decision, Ledger, MemoryLedger, StoredLedger
+from bayesbandit.live.loads import check_times, is_repeat, load_key
 from bayesbandit.live.posterior import PosteriorView, by_label
 from bayesbandit.live.tables import Columns, read_batch
 from bayesbandit.numerics.keys import seed_words
@@ -31,8 +36,9 @@ if TYPE_CHECKING:
 class Agent:
     """Chooses actions by a policy, and learns from outcomes that may come in any order.
 
-    Its decisions depend only on the seed and on the calls that change it. A call that raises has
-    changed nothing. Threads may share an agent, and processes a store.
+    Its decisions depend only on the seed, the calls that change it, and their times. A call that
+    raises has changed nothing. Threads may share an agent, and processes a store. An agent with no
+    store can be copied and pickled.
 
     Parameters
     ----------
@@ -46,6 +52,10 @@ class Agent:
         The repeats that estimate a propensity that is not known exactly; 0 for no estimate.
     timeout
         The seconds to wait for another writer of the store.
+    clock
+        The source of all the agent's times, in seconds since 1970.
+    read_only
+        Whether to leave the store as it is. Calls that would change it then raise.
 
     Examples
     --------
@@ -67,25 +77,38 @@ class Agent:
         floor: float | None = None,
         propensity_draws: int | None = None,
         timeout: float = 30.0,
+        clock: Callable[[], float] = time.time,
+        read_only: bool = False,
     ) -> None:
         _check(problem, policy)
-        self.policy, self.floor = policy, check_floor(0 if floor is None else floor, problem)
-        self.seed = self._first_seed = secrets.randbits(63) if seed is None else seed
-        check_count("seed", self.seed, 0)
+        least = check_floor(0 if floor is None else floor, problem)
+        own = secrets.randbits(63) if seed is None else seed
+        check_count("seed", own, 0)
         check_count("propensity_draws", propensity_draws or 0, 0, 10**6)
         check_number("timeout", timeout, 0, 10**6)
-        self._repeats, self._lock = propensity_draws, threading.RLock()
+        if read_only and store is None:
+            raise ModelError("read_only= needs a store= to read.")
+        settings = Settings(policy, own, own, least, propensity_draws, clock, read_only)
+        created, self._lock = {"time": read_clock(clock)}, threading.RLock()
         self._database: Any = None
-        ledger: Ledger = MemoryLedger(problem)
         with problem.precision():
+            if store is None:
+                self._journal = Journal(MemoryLedger(problem), settings)
+                return
+            codec.check_labels(problem)
+            first = None if read_only else Record("setup", None, created | setup(problem, settings))
+            database = self._database = Database(store, timeout, first)
             try:
-                if store is not None:
-                    ledger = self._open(problem, store, timeout)
-                    self._recall(seed is None, floor is None)
-                self._adopt(ledger, warn=True)
+                latest = self._database.find("setup").body
+                settings = settings._replace(
+                    seed=int(latest["seed"]) if seed is None else seed,
+                    first_seed=int(database.entry(1).body["seed"]),
+                    floor=float(latest["floor"]) if floor is None else least,
+                )
+                self._journal = Journal(StoredLedger(problem, database), settings)
+                self._journal.announce(warn=True)
             except BaseException:
-                if self._database is not None:
-                    self._database.close()
+                database.close()
                 raise
 
     def __repr__(self) -> str:
@@ -98,6 +121,32 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __copy__(self) -> "Agent":
+        return _resumed(*self._state())
+
+    def __deepcopy__(self, _: object) -> "Agent":
+        return self.__copy__()  # What the two share never changes.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # Models are often closures.
+
+        return _unpickled, (cloudpickle.dumps(self._state()),)
+
+    @property
+    def policy(self) -> Policy:
+        """What makes the choices."""
+        return self._journal.settings.policy
+
+    @property
+    def seed(self) -> int:
+        """The source of the choices' randomness."""
+        return self._journal.settings.seed
+
+    @property
+    def floor(self) -> float:
+        """The least probability of each available arm."""
+        return self._journal.settings.floor
 
     @property
     def problem(self) -> Problem:
@@ -112,7 +161,8 @@ class Agent:
     @property
     def retired(self) -> tuple[Any, ...]:
         """The labels of the retired arms."""
-        return self._now().retired
+        with self._lock, self.problem.precision():
+            return self._journal.current().retired
 
     def select(self, context: Any = None, *, available: Iterable[Any] | None = None) -> Decision:
         """Choose an action; on arms and slates, among the labels in `available` if given."""
@@ -136,7 +186,7 @@ class Agent:
             earlier = self._ledger.latest(int(id)) if whole and 0 <= id < now.next_id else None
             if earlier is None:
                 raise DataError(f"No decision has the id {id!r}. Pass a decision's `.id`.")
-            outcome = self._settling(earlier, y, context, "observe")
+            outcome = self._settling(earlier, y, context, "observe", self._journal.time())
             if isinstance(earlier, Decided):
                 return self._journal.extend(([], now), outcome)
             if not self._journal.engine.same(earlier, outcome):
@@ -153,9 +203,8 @@ class Agent:
             problem, journal = self.problem, self._journal
             context = problem.traced.contexts.encode(context)
             action = problem.actions.decode(problem.actions.encode(action))
-            new = Outcome(
-                0, action, context, problem.admission.numbers(y, action), time=time.time()
-            )
+            numbers = problem.admission.numbers(y, action)
+            new = Outcome(0, action, context, numbers, time=journal.time())
             journal.commit(lambda now: journal.extend(([], now), new._replace(id=now.next_id)))
 
     def update_from(
@@ -166,41 +215,55 @@ class Agent:
         y: Columns,
         context: Columns | None = None,
         trials: str | None = None,
+        time: str | None = None,
+        key: str | None = None,
     ) -> None:
-        """Learn from every row of a DataFrame, or of a CSV or Parquet file, or from none.
+        """Learn from every row of a DataFrame, or of a CSV, Excel or Parquet file, or from none.
 
         The keywords name columns: a list for a vector, a dict for several outcomes or for contexts
-        with named parts. With `trials`, `y` counts the successes of a Bernoulli outcome.
+        with named parts. With `trials`, `y` counts the successes of a Bernoulli outcome. `time`
+        says when each action was taken, for a half-life.
+
+        `key` names the load, so that a retry changes nothing. With no key, a table equal to one
+        that is already loaded is refused.
         """
 
         def prepare(now: Standing) -> Change:
-            numbered = batch._replace(first_id=now.next_id, time=time.time())
+            if is_repeat(now, batch):
+                return [], now
+            numbered = batch._replace(first_id=now.next_id, time=self._journal.time())
+            check_times(self.problem, numbered, where)
             return self._journal.extend(([], now), numbered, where)
 
         with self._lock, self.problem.precision():
-            batch, where = read_batch(self.problem, table, action, y, context, trials)
+            batch, where = read_batch(self.problem, table, action, y, context, trials, time)
+            batch = batch._replace(key=load_key(key))
             if len(batch.counts):
                 self._journal.commit(prepare)
 
     def expire(self, y: Any, *, older_than: float | timedelta) -> list[int]:
         """Settle with `y` the decisions pending for `older_than` seconds, and return their ids.
 
+        From then on the agent takes silence to mean `y`, and younger decisions as partial
+        evidence, so that early successes mislead no one.
+
         `y` may be a function of the `Decision`, as it must be where routes differ in length.
         """
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         check_number("older_than", age)
-        latest = time.time() - age if age else math.inf
 
         def prepare(now: Standing) -> Change:
-            change: Change = [], now
+            time = self._journal.time()
+            told = Remark("window", {"time": time} | window)
+            entries: list[Entry] = [told] * (now.after(told).window != now.window)
             for made in self._ledger.pending():
-                if made.time <= latest:
+                if not age or made.time <= time - age:
                     value = y(Decision.of(made, self._propensity)) if callable(y) else y
-                    outcome = self._settling(made, value, None, "expire")
-                    change = self._journal.extend(change, outcome)
-            return change
+                    entries.append(self._settling(made, value, None, "expire", time))
+            return reduce(self._journal.extend, entries, ([], now))  # type: ignore[arg-type]
 
         with self._lock, self.problem.precision():
+            window = codec.window(float(age), self._journal.engine.constant(y) if age else None)
             return [x.id for x in self._journal.commit(prepare) if isinstance(x, Outcome)]
 
     def retire(self, *labels: Any) -> None:
@@ -221,7 +284,10 @@ class Agent:
             with self.problem.precision():
                 self._journal.audit()
             with problem.precision():
-                self._adopt(self._ledger.under(problem), warn=False)
+                journal = Journal(self._ledger.under(problem), self._journal.settings)
+                journal.announce(warn=False)
+                journal.estimates = self._journal.estimates
+                self._journal = journal
 
     def probabilities(
         self,
@@ -236,7 +302,7 @@ class Agent:
         check_count("seed", seed, 0)
         words = seed_words(seed).tobytes()
         with self._lock, self.problem.precision():
-            problem, journal, now = self.problem, self._journal, self._journal.current()
+            problem, journal, now = self.problem, self._journal, self._journal.present()
             if problem.actions.kind != "index":
                 raise ModelError("Only on bb.Arms can every action's probability be listed.")
             context = problem.traced.contexts.encode(context)
@@ -271,44 +337,37 @@ class Agent:
 
     def _now(self) -> Standing:
         with self._lock, self.problem.precision():
-            return self._journal.current()
+            return self._journal.present()
 
     def _records(self) -> list[Record]:
         with self._lock, self.problem.precision():
             self._journal.audit()
             return [*self._ledger.records()]
 
-    def _open(self, problem: Problem, store: Any, timeout: float) -> Ledger:
-        codec.check_labels(problem)
-        first = {"time": time.time()} | setup(problem, self.policy, self.seed, self.floor)
-        database = self._database = Database(store, timeout, Record("setup", None, first))
-        self._first_seed = int(database.first().body["seed"])
-        return StoredLedger(problem, database)
-
-    def _recall(self, seed: bool, floor: bool) -> None:
-        latest = self._database.find("setup").body
-        self.seed = int(latest["seed"]) if seed else self.seed
-        self.floor = float(latest["floor"]) if floor else self.floor
-
-    def _adopt(self, ledger: Ledger, *, warn: bool) -> None:
-        seeds = self.seed, self._first_seed
-        journal = Journal(ledger, self.policy, *seeds, self.floor, self._repeats)
-        journal.announce(warn=warn)
-        if hasattr(self, "_journal"):
-            journal.estimates = self._journal.estimates
-        self._journal: Journal = journal
+    def _state(self) -> tuple[Any, ...]:
+        """All that a copy needs."""
+        with self._lock, self.problem.precision():
+            journal = self._journal
+            if not isinstance(journal.ledger, MemoryLedger):
+                raise StoreError(
+                    "An agent with a store cannot be copied or pickled. To share the store, open "
+                    "it again with bb.Agent(..., store=). For a separate one, copy its file."
+                )
+            now = journal.current()
+            now = now._replace(known=jax.tree.map(np.asarray, now.known))
+            return journal.ledger.copy(), journal.settings, now, {**journal.estimates}
 
     def _select(self, n: int, context: Any, available: Iterable[Any] | None) -> list[Decision]:
         if available is not None and isinstance(available, Iterator):
             available = list(available)  # It may be read twice.
 
         def prepare(now: Standing) -> Change:
-            allowed, entries = availability(journal.problem, available, now.retired), []
+            allowed, time = availability(journal.problem, available, now.retired), journal.time()
+            change: Change = [], now
             for _ in range(n):
-                made = journal.decide(now, context, allowed, available is not None)
-                entries.append(made)
-                now = now.after(made, now.known)
-            return entries, now  # type: ignore[return-value]
+                made = journal.decide(change[1], time, context, allowed, available is not None)
+                change = journal.extend(change, made)
+            return change
 
         with self._lock, self.problem.precision():
             journal = self._journal
@@ -320,12 +379,14 @@ class Agent:
         with self._lock, self.problem.precision():
             return self._journal.propensity(id)
 
-    def _settling(self, made: Decided | Outcome, y: Any, context: Any, source: str) -> Outcome:
+    def _settling(
+        self, made: Decided | Outcome, y: Any, context: Any, source: str, time: float
+    ) -> Outcome:
         problem = self.problem
         context = made.context if context is None else problem.traced.contexts.encode(context)
         numbers = problem.admission.numbers(y, made.action)
         by = made.policy, made.memo
-        return Outcome(made.id, made.action, context, numbers, *by, source, time.time())
+        return Outcome(made.id, made.action, context, numbers, *by, source, time, decided=made.time)
 
     def _set_retired(self, labels: tuple[Any, ...], out: bool) -> None:
         def prepare(now: Standing) -> Change:
@@ -335,10 +396,25 @@ class Agent:
             availability(self.problem, None, retired)
             if retired == now.retired:
                 return [], now
-            return self._journal.extend(([], now), Retired(retired, time.time()))
+            return self._journal.extend(([], now), Retired(retired, self._journal.time()))
 
         with self._lock, self.problem.precision():
             self._journal.commit(prepare)
+
+
+def _resumed(
+    ledger: MemoryLedger, settings: Settings, now: Standing, estimates: dict[int, float]
+) -> Agent:
+    agent = object.__new__(Agent)
+    agent._lock, agent._database = threading.RLock(), None
+    with ledger.problem.precision():
+        agent._journal = Journal(ledger, settings, now._replace(known=jax.device_put(now.known)))
+    agent._journal.estimates = estimates
+    return agent
+
+
+def _unpickled(data: bytes) -> Agent:
+    return _resumed(*pickle.loads(data))
 
 
 def _check(problem: Any, policy: Any) -> None:

@@ -1,6 +1,6 @@
 """Which arms may be played, and the floor under their probabilities."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,12 @@ from bayesbandit.problem import Problem
 def has_arms(actions: ActionSpace) -> bool:
     """Whether an action is one label or several, as on arms and slates."""
     return actions.kind not in ("subset", "vector")
+
+
+def entry_scales(actions: Any, point: np.ndarray) -> np.ndarray:
+    """How much each entry of a point could vary: over its region, if that has bounds."""
+    low, high = getattr(actions, "bounds", (0, np.full(point.shape, np.abs(point).max())))
+    return np.where(high > low, high - low, 1.0)
 
 
 def places(problem: Problem, labels: Iterable[Any]) -> list[int]:
@@ -47,6 +53,8 @@ def availability(
     if available is not None:
         if isinstance(available, str) or not isinstance(available, Iterable):
             raise DataError(f"available must be a list of labels, not {available!r}.")
+        if hasattr(available, "items"):
+            available = _switched_on(problem, available)
         labels = [x.item() if isinstance(x, np.generic | jax.Array) else x for x in available]
         if any(isinstance(x, bool) for x in labels) and not any(
             isinstance(x, bool) for x in problem.actions.labels
@@ -59,6 +67,19 @@ def availability(
         short = f"A slate needs {needed} arms, and {count} are" if count else "No arm is"
         raise DataError(f"{short} available{' and not retired' if retired else ''}.")
     return allowed
+
+
+def _switched_on(problem: Problem, available: Any) -> Iterable[Any]:
+    """The labels that a dict or Series maps to True. A Series may also just list labels."""
+    pairs = [*available.items()]
+    switches = all(isinstance(x, bool | np.bool_) for _, x in pairs)
+    if not isinstance(available, Mapping):
+        if not switches or any(isinstance(x, bool) for x in problem.actions.labels):
+            return available
+    elif not switches:
+        raise DataError("available must list labels, or map each label to True or False.")
+    places(problem, [label for label, _ in pairs])
+    return [label for label, on in pairs if on]
 
 
 def check_floor(floor: Any, problem: Problem) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from bayesbandit.errors import DataError, SolverError
-from bayesbandit.live.arms import Floored, has_arms
+from bayesbandit.live.arms import Floored, entry_scales, has_arms
 from bayesbandit.live.entries import Decided, Standing
 from bayesbandit.live.packing import Packing, as_words, immediate
 from bayesbandit.modeling.contract import describe
@@ -105,7 +105,7 @@ class Chooser:
         if self.knows != "nothing":
             share = found[:, action].mean(dtype=float)
         else:
-            slack = 1e-4 * np.abs(action).max() if actions.kind == "vector" else 0
+            slack = 1e-4 * entry_scales(actions, action) if actions.kind == "vector" else 0
             same = np.abs(found[1:].astype(float) - action) <= slack
             own = not (self.floor and math.isnan(made.memo)) or bool(found[0] == action)
             share = (own + same.reshape(repeats, -1).all(1).sum()) / (repeats + 1)

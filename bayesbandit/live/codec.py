@@ -54,6 +54,7 @@ def dump(problem: Problem, entry: Entry) -> Record:
     else:
         kind, y = "outcome", {name: _listed(x) for name, x in entry.y.items()}
         more |= {"y": y, "reward": _finite(entry.reward), "source": entry.source}
+        more["decided"] = _finite(entry.decided)
     given = {name: value for name, value in more.items() if value is not None}
     return Record(kind, entry.id, {"time": entry.time, "action": action} | given)
 
@@ -62,7 +63,7 @@ def load(problem: Problem, record: Record) -> Entry:
     """The inverse of `dump`, or `DataError` if the entry does not fit the problem."""
     kind, body, actions = record.kind, record.body, problem.actions
     id: Any = record.id
-    if kind in ("setup", "note"):
+    if kind in ("setup", "window", "note"):
         return Remark(kind, body)
     if kind == "retired":
         return Retired(tuple(map(frozen, body["labels"])), body["time"])
@@ -76,13 +77,19 @@ def load(problem: Problem, record: Record) -> Entry:
     context = contexts.encode(body.get("context")) if contexts else None
     if kind == "outcome":
         y, reward = problem.admission.numbers(body["y"], action), body.get("reward", math.nan)
-        return Outcome(id, action, context, y, *by, body["source"], body["time"], reward)
+        how = body["source"], body["time"], reward, body.get("decided", math.nan)
+        return Outcome(id, action, context, y, *by, *how)
     available = None
     if "available" in body:
         offered = set(map(frozen, body["available"]))
         available = np.array([label in offered for label in actions.labels])
     propensity = body.get("propensity", math.nan)
     return Decided(id, body["time"], action, context, available, *by, propensity, body["method"])
+
+
+def window(seconds: float, y: dict[str, np.ndarray] | None) -> dict[str, Any]:
+    """The settings of a `window` entry."""
+    return {"seconds": seconds} | ({"y": jax.tree.map(_listed, y)} if y and seconds else {})
 
 
 def _dump_table(problem: Problem, batch: Batch) -> dict[str, Any]:
@@ -97,7 +104,11 @@ def _dump_table(problem: Problem, batch: Batch) -> dict[str, Any]:
     body = {"time": batch.time, "actions": named, "action": codes.tolist(), "y": y}
     if model.contexts:
         body["context"] = jax.tree.map(_listed, batch.contexts)
-    return body | ({} if (batch.counts == 1).all() else {"count": batch.counts.tolist()})
+    if batch.totals:
+        body["count"] = batch.counts.tolist()
+    if batch.times is not None:
+        body["times"] = _listed(batch.times)
+    return body | ({} if batch.key is None else {"key": batch.key})
 
 
 def _load_table(problem: Problem, id: int, body: dict[str, Any]) -> Batch:
@@ -121,7 +132,9 @@ def _load_table(problem: Problem, id: int, body: dict[str, Any]) -> Batch:
             raise DataError(f"The context has no {name!r}.")
         contexts[name] = cast(given[name], spec.dtype, name, (len(codes), *spec.shape))
     counts = np.array(body["count"]) if "count" in body else np.ones(len(codes), int)
-    return Batch(id, chosen, model.contexts.pack(contexts), y, counts, body["time"])
+    times = np.array(body["times"], float) if "times" in body else None
+    more = body["time"], times, "count" in body, body.get("key")
+    return Batch(id, chosen, model.contexts.pack(contexts), y, counts, *more)
 
 
 def _listed(array: np.ndarray) -> Any:

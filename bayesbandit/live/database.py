@@ -4,7 +4,6 @@ import json
 import os
 import sqlite3
 import threading
-import time
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,14 +14,13 @@ from typing import Any, NamedTuple
 from bayesbandit.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"BBnd")
-VERSION = 1
+VERSION = 2
 CHECKED_BYTES = 2**21
 """A store up to this size is read whole when it is opened."""
 _SMALLEST_PAGE, _ROWS_AT_ONCE, _SNAPSHOTS_KEPT = 512, 1000, 4
 
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
     """CREATE TABLE log (
         seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, id INTEGER,
         crc INTEGER NOT NULL, body TEXT NOT NULL)""",
@@ -36,7 +34,7 @@ _SCHEMA = (
         key TEXT PRIMARY KEY, seq INTEGER NOT NULL, log_crc INTEGER NOT NULL,
         crc INTEGER NOT NULL, arrays BLOB NOT NULL)""",
 )
-_KINDS = ("setup", "decision", "outcome", "table", "retired", "note")
+_KINDS = ("setup", "decision", "outcome", "table", "retired", "window", "note")
 _ROW = "SELECT seq, kind, id, crc, CAST(body AS BLOB) FROM log"
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another writer. Try again, or raise timeout=",
@@ -58,13 +56,16 @@ class Record(NamedTuple):
 
 
 class Database:
-    """One connection, which threads may share. With `first`, a missing store is created."""
+    """One connection, which threads may share. Without `first` it only reads.
+
+    `first` is the entry that a missing store is created with.
+    """
 
     def __init__(self, path: Any, timeout: float = 30, first: Record | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise StoreError(f"store must be the path of a file, not {path!r}.")
-        self.path, self._timeout = Path(path), timeout
-        self._lock, self._pid = threading.RLock(), os.getpid()
+        self.path, self._timeout, self._writer = Path(path), timeout, first is not None
+        self._lock, self._pid, self._upgraded = threading.RLock(), os.getpid(), False
         size = self.path.stat().st_size if self.path.is_file() else 0
         if 0 < size < _SMALLEST_PAGE:
             raise StoreError(f"{path} is not a bayesbandit store.")
@@ -76,13 +77,18 @@ class Database:
                 blank = self._blank()
                 if not blank and self._value("PRAGMA page_count") * self._page <= CHECKED_BYTES:
                     self.verify()
+        if blank and first is None:
+            raise StoreError(f"{path} is empty, and not yet a store.")
         with self._explained():
-            self._connection = _connect(self.path, "rwc", timeout)
+            writes = self._writer and (blank or _writable(self.path))
+            self._connection = (_open if writes else _peek)(self.path, timeout)
             weakref.finalize(self, self._connection.close)
-            self._connection.execute("PRAGMA synchronous = FULL")
-            self._connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync is not enough.
-        if blank:
-            self._create(first)
+        if blank and first is not None:
+            with self.writing():
+                if self._blank():
+                    for statement in _SCHEMA:
+                        self.query(statement)
+                    self.append([first])
 
     def close(self) -> None:
         """Release the file."""
@@ -104,16 +110,27 @@ class Database:
             if len(rows) < _ROWS_AT_ONCE:
                 return
 
-    def first(self) -> Record:
-        """The entry that the store was created with."""
-        if not (rows := self.query(f"{_ROW} WHERE seq = 1")):
-            raise self._damaged("entry 1 is missing")
-        return self._record(*rows[0])
-
     def find(self, kind: str, id: int | None = None) -> Record | None:
         """The latest entry of a kind, with this id."""
         rows = self.query(f"{_ROW} WHERE kind = ? AND id IS ? ORDER BY seq DESC LIMIT 1", kind, id)
         return self._record(*rows[0]) if rows else None
+
+    def places(self, kind: str) -> list[int]:
+        """The numbers of all the entries of a kind, in order."""
+        return [seq for (seq,) in self.query("SELECT seq FROM log WHERE kind = ? ORDER BY 1", kind)]
+
+    def counts(self) -> tuple[int, int]:
+        """The numbers of outcomes, and of pending decisions."""
+        tables = (self.entry(seq).body for seq in self.places("table"))
+        loaded = sum(sum(x["count"]) if "count" in x else len(x["action"]) for x in tables)
+        single = self._value("SELECT count(*) FROM log WHERE kind = 'outcome'")
+        return loaded + single, self._value("SELECT count(*) FROM pending")
+
+    def entry(self, seq: int) -> Record:
+        """An entry by its number, from 1."""
+        if not (rows := self.query(f"{_ROW} WHERE seq = ?", seq)):
+            raise self._damaged(f"entry {seq} is missing")
+        return self._record(*rows[0])
 
     def pending(self) -> list[Record]:
         """The decisions that have no outcome, oldest first."""
@@ -123,14 +140,23 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Shut out other writers. All that is written is committed at the end, or none of it."""
+        if not self._writer:
+            raise StoreError(f"{self.path} was opened with read_only=True. Nothing was changed.")
         with self._explained():
+            one_file = self._upgraded or self._drop_write_ahead_log()
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
+                if not self._upgraded and self._value("PRAGMA user_version") < VERSION:
+                    self.query(f"PRAGMA user_version = {VERSION}")  # It adds to version 1.
                 self._connection.execute("COMMIT")
             finally:
                 if self._connection.in_transaction:
                     self._connection.execute("ROLLBACK")
+            self._upgraded = one_file
+            if not one_file:
+                with suppress(StoreError):  # The entries are safe in the log either way.
+                    self.query("PRAGMA wal_checkpoint(FULL)")
 
     def append(self, records: Iterable[Record]) -> None:
         """Add entries, inside `writing`."""
@@ -150,22 +176,18 @@ class Database:
 
     def save_snapshot(self, key: str, seq: int, arrays: bytes) -> bool:
         """Keep a cache of the first `seq` entries, unless that would mean waiting or failing."""
-        with self._lock, suppress(StoreError):
-            self.query("PRAGMA busy_timeout = 0")
-            try:
-                with self.writing():
-                    self.query(
-                        "REPLACE INTO snapshots SELECT ?, seq, crc, ?, ? FROM log WHERE seq = ?",
-                        *(key, zlib.crc32(arrays), arrays, seq),
-                    )
-                    self.query(
-                        "DELETE FROM snapshots WHERE rowid NOT IN "
-                        "(SELECT rowid FROM snapshots ORDER BY rowid DESC LIMIT ?)",
-                        _SNAPSHOTS_KEPT,
-                    )
-                return True
-            finally:
-                self.query(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
+        with self._impatient():
+            with self.writing():
+                self.query(
+                    "REPLACE INTO snapshots SELECT ?, seq, crc, ?, ? FROM log WHERE seq = ?",
+                    *(key, zlib.crc32(arrays), arrays, seq),
+                )
+                self.query(
+                    "DELETE FROM snapshots WHERE rowid NOT IN "
+                    "(SELECT rowid FROM snapshots ORDER BY rowid DESC LIMIT ?)",
+                    _SNAPSHOTS_KEPT,
+                )
+            return True
         return False
 
     def verify(self) -> int:
@@ -215,24 +237,21 @@ class Database:
             raise self._damaged("it has no version, or no first entry")
         return False
 
-    def _create(self, first: Record | None) -> None:
-        if first is None:
-            raise StoreError(f"{self.path} is empty, and not yet a store.")
-        deadline = time.monotonic() + self._timeout
-        with self._explained():
-            while True:  # SQLite does not wait for the lock that this change needs.
-                try:
-                    self._connection.execute("PRAGMA journal_mode = WAL")
-                    break
-                except sqlite3.OperationalError as error:
-                    if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
-        with self.writing():
-            if self._blank():
-                for statement in _SCHEMA:
-                    self.query(statement)
-                self.append([first])
+    @contextmanager
+    def _impatient(self) -> Iterator[None]:
+        """For what can be left undone: it does not wait for a lock, or raise if it fails."""
+        with self._lock, suppress(StoreError):
+            self.query("PRAGMA busy_timeout = 0")
+            try:
+                yield
+            finally:
+                self.query(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
+
+    def _drop_write_ahead_log(self) -> bool:
+        """Version 1 had one. It can go only while no other connection is open."""
+        with self._impatient():
+            return self._value("PRAGMA journal_mode = DELETE") == "delete"
+        return False
 
     def _record(self, seq: int, kind: str, id: int | None, crc: int, body: bytes) -> Record:
         if crc != _crc(seq, kind, id, body or b""):
@@ -275,17 +294,47 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False, default=lambda x: x.item())
 
 
+def _open(path: Path, timeout: float) -> sqlite3.Connection:
+    """A connection for writing."""
+    for side in _side_files(path):  # A reader of a read-only store of version 1 leaves them so.
+        if side.exists() and not os.access(side, os.W_OK):
+            with suppress(OSError):
+                side.chmod(path.stat().st_mode)
+    connection = _connect(path, "mode=rwc", timeout)
+    connection.execute("PRAGMA synchronous = EXTRA")  # A commit is the journal's removal.
+    connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync is not enough.
+    return connection
+
+
 def _peek(path: Path, timeout: float) -> sqlite3.Connection:
-    """A connection that leaves the file as it is.
+    """A connection that leaves the file as it is, with nothing new beside it.
 
-    A writer would fold a write-ahead log into the file as it closed, and a reader would leave an
-    empty one behind. Python's `open` will not do: closing it drops this process's locks.
+    On a store of version 1, a writer would fold the write-ahead log into the file as it closed,
+    and a reader would leave an empty one behind. Python's `open` will not do: closing it drops
+    this process's locks.
     """
-    return _connect(path, "ro" if Path(f"{path.resolve()}-wal").exists() else "rw", timeout)
+    if _side_files(path)[0].exists():
+        return _connect(path, "mode=ro", timeout)
+    if not _writable(path):
+        connection = _connect(path, "mode=ro&immutable=1", timeout)
+        if connection.execute("PRAGMA user_version").fetchone() == (1,):
+            return connection
+        connection.close()
+    connection = _connect(path, "mode=rw", timeout)
+    connection.execute("PRAGMA query_only = ON")
+    return connection
 
 
-def _connect(path: Path, mode: str, timeout: float) -> sqlite3.Connection:
-    address = f"{path.resolve().as_uri()}?mode={mode}"
+def _side_files(path: Path) -> list[Path]:
+    return [Path(f"{path.resolve()}-{end}") for end in ("wal", "shm")]
+
+
+def _writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
+
+
+def _connect(path: Path, options: str, timeout: float) -> sqlite3.Connection:
+    address = f"{path.resolve().as_uri()}?{options}"
     return sqlite3.connect(
         address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
     )

@@ -13,7 +13,7 @@ import numpy as np
 from bayesbandit.errors import DataError, ModelError
 from bayesbandit.inference.base import IMPOSSIBLE, pad
 from bayesbandit.live.chooser import LEARN, START, Chooser, stream_key
-from bayesbandit.live.entries import Batch, Outcome, Standing, encoded, rows_of
+from bayesbandit.live.entries import Batch, Outcome, encoded, rows_of
 from bayesbandit.live.packing import Packing, as_words, immediate
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
@@ -22,6 +22,22 @@ from bayesbandit.policies.learner import Knowledge, Learner, stacked
 from bayesbandit.problem import Problem
 
 _NO_DENSITY = "No parameters that the posterior holds could have given this outcome."
+_HEADER = struct.Struct("=8sI4d")
+_ONE_BY_ONE = 16
+"""So few outcomes are learnt sooner singly than as a table."""
+
+
+class Lesson(NamedTuple):
+    """What new outcomes are added to, and how."""
+
+    known: Knowledge
+    words: bytes
+    place: int
+    """With the seed's `words`, the source of randomness: the number of outcomes in `known`."""
+    weights: Any
+    """Those of the new outcomes."""
+    fade: float | None
+    """The share of their weight that the earlier outcomes lose."""
 
 
 class Learnt(NamedTuple):
@@ -33,10 +49,7 @@ class Learnt(NamedTuple):
 
 
 class Engine:
-    """Stateless: each method returns new knowledge, which the agent may keep or drop.
-
-    Randomness comes from a seed's `words` and the count of outcomes, so a replay repeats it.
-    """
+    """Stateless: each method returns new knowledge, which the agent may keep or drop."""
 
     def __init__(self, problem: Problem, policy: Policy) -> None:
         self.problem, self.learner, model = problem, Learner(problem, policy), problem.traced
@@ -49,7 +62,9 @@ class Engine:
         self._troubles = jax.jit(self._traced_troubles)
         self.blank = problem.admission.row(*model.example[:2], model.zeros(model.outcomes))
         self._rows = Packing(self.blank)
-        self._header = struct.Struct("=8sId")
+        unseen = {name: np.full(x.shape, np.nan) for name, x in self.blank.y.items()}
+        self._no_row = self._rows.pack(problem.admission.row(*model.example[:2], unseen))
+        self._key = jax.jit(lambda words, place: stream_key(words, LEARN, place))
         self._choosers: dict[float, Chooser] = {}
         self._simple = (
             model.actions.kind == "index"
@@ -80,38 +95,58 @@ class Engine:
         """The prior."""
         return self._start(as_words(words))
 
-    def learn(self, words: bytes, now: Standing, outcome: Outcome) -> Learnt:
-        """The knowledge after one more outcome."""
-        known, posterior = now.known, self.problem.posterior
+    def learn(self, lesson: Lesson, outcome: Outcome, count: float = 1) -> Learnt:
+        """The knowledge after one more outcome, which the policy hears of `count` times."""
         if self._simple:
             row = self._simple_row(outcome.action, *map(float, outcome.y.values()))
         else:
             row = self._pack(outcome)
-        if not posterior.exact:
-            known = known._replace(belief=posterior.reserve(known.belief, 1))
-        # Another policy's memo would be misread: to this one, the action was chosen elsewhere.
-        memo = outcome.memo if outcome.policy == self.name else math.nan
-        header = self._header.pack(words, now.absorbed % 2**32, memo)
-        new, status = self._learn(as_words(header + row), known)
-        reward, faulty, *flags = np.asarray(status).tolist()
+        learnt, faulty = self._learn_row(lesson, row, self._memo(outcome), count)
         if faulty:
             self.observed(self._stack([outcome]))
-        return Learnt(new, self._named(flags) if any(flags) else [], reward)
+        return learnt
+
+    def fade(self, lesson: Lesson) -> Learnt:
+        """The knowledge after forgetting alone."""
+        return self._learn_row(lesson, self._no_row, math.nan, 0)[0]
+
+    def learn_all(self, lesson: Lesson, outcomes: list[Outcome], counts: np.ndarray) -> Learnt:
+        """As `learn`, for several outcomes."""
+        if len(outcomes) > (_ONE_BY_ONE if self.problem.posterior.exact else 1):
+            memos = np.array([*map(self._memo, outcomes)])
+            return self.learn_batch(
+                lesson, self._stack(outcomes)._replace(counts=counts), None, memos
+            )
+        for outcome, weight, count in zip(outcomes, lesson.weights, counts, strict=True):
+            learnt = self.learn(lesson._replace(weights=weight), outcome, count)
+            lesson = lesson._replace(known=learnt.known, fade=None)
+        return learnt
 
     def learn_batch(
-        self, words: bytes, now: Standing, batch: Batch, where: Callable[[int], str]
+        self, lesson: Lesson, batch: Batch, where: Callable[[int], str] | None, memos: Any = None
     ) -> Learnt:
-        """As `learn`, for outcomes from outside. Every row is checked before any is used."""
-        known, rows = now.known, self.observed(batch, where)
-        ages, fade = self.problem.ageing(batch.counts)
-        key = stream_key(as_words(words), LEARN, np.uint32(now.absorbed % 2**32))
-        belief = self.problem.posterior.absorb(key, known.belief, rows._replace(weight=ages), fade)
-        memory = known.memory
+        """As `learn`, for a table. Every row is checked before any is used."""
+        (belief, memory), rows = lesson.known, self.observed(batch, where)
+        key = self._key(as_words(lesson.words), np.uint32(lesson.place % 2**32))
+        weighted = rows._replace(weight=lesson.weights)
+        new = self.problem.posterior.absorb(key, belief, weighted, lesson.fade)
         if self.learner.has_memory:
-            for _, some in self._chunks(rows):
-                memory = self._remember(memory, some, np.full(len(some.weight), np.nan))
-        flags = np.asarray(self._troubles(known.belief, belief)).tolist()
-        return Learnt(Knowledge(belief, memory), self._named(flags))
+            memos = np.full(len(rows.weight), np.nan) if memos is None else memos
+            for start, some in self._chunks(rows):
+                theirs = np.resize(memos[start : start + len(some.weight)], len(some.weight))
+                memory = self._remember(memory, some, theirs)
+        flags = np.asarray(self._troubles(belief, new)).tolist()
+        return Learnt(Knowledge(new, memory), self._named(flags))
+
+    def constant(self, y: Any) -> dict[str, np.ndarray] | None:
+        """An outcome as checked numbers, if it is one that any decision could have."""
+        model = self.problem.traced
+        if callable(y) or any(map(model.edgewise, model.outcomes)):
+            return None
+        numbers = self.problem.admission.numbers(y, None)
+        parts = model.example.action, model.example.context, numbers
+        self.observed(Batch(0, *jax.tree.map(lambda x: np.asarray(x)[None], parts), np.ones(1)))
+        return numbers
 
     def same(self, first: Outcome, second: Outcome) -> bool:
         """Whether two outcomes agree in everything that the model looks at."""
@@ -132,6 +167,21 @@ class Engine:
             parts.append(kept)
         y, seen = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows.weight)], *parts)
         return rows._replace(y=y, seen=seen)
+
+    def _learn_row(
+        self, lesson: Lesson, row: bytes, memo: float, count: float
+    ) -> tuple[Learnt, bool]:
+        known, words, place, weight, fade = lesson
+        if not self.problem.posterior.exact:
+            known = known._replace(belief=self.problem.posterior.reserve(known.belief, 1))
+        header = _HEADER.pack(words, place % 2**32, memo, weight, fade or 0, count)
+        new, status = self._learn(as_words(header + row), known)
+        reward, faulty, *flags = np.asarray(status).tolist()
+        return Learnt(new, self._named(flags) if any(flags) else [], reward), faulty
+
+    def _memo(self, outcome: Outcome) -> float:
+        """Another policy's memo would be misread: to this one, the action was chosen elsewhere."""
+        return outcome.memo if outcome.policy == self.name else math.nan
 
     def _pack(self, outcome: Outcome) -> bytes:
         action, y = encoded(self.problem, outcome)
@@ -160,13 +210,14 @@ class Engine:
         return names
 
     def _traced_learn(self, packet: jax.Array, known: Knowledge) -> Any:
-        memo = Packing(0.0).unpack(packet[3:])
-        row = self._rows.unpack(packet[self._header.size // 4 :])
+        memo, weight, fade, count = Packing(np.zeros(4)).unpack(packet[3:])
+        row = self._rows.unpack(packet[_HEADER.size // 4 :])
         kept, faults = self.problem.admission.check(row)
         # A faulty row is discarded, but might first keep a sampler busy.
-        kept = kept._replace(weight=jnp.where(faults.any(), 0.0, 1.0))
+        count, weight = jnp.where(faults.any(), 0.0, jnp.array([count, weight]))
+        kept, fade = kept._replace(weight=count), None if self.problem.half_life is None else fade
         key = stream_key(packet[:2], LEARN, packet[2])
-        new = self.learner.learn(key, known, *stacked((kept, memo)))
+        new = self.learner.absorb(key, known, *stacked((kept, memo, weight)), fade)
         try:
             reward: Any = self.problem.rewards.of(kept)
         except ModelError:  # The model's reward is never observed.

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     """`observe`, `expire` or `update`. The first two settle a decision."""
     time: float = math.nan
     reward: float = math.nan
+    decided: float = math.nan
+    """The time of the decision that this settles."""
 
 
 class Batch(NamedTuple):
@@ -54,6 +56,12 @@ class Batch(NamedTuple):
     counts: np.ndarray
     """How many times each row happened."""
     time: float = math.nan
+    times: np.ndarray | None = None
+    """When each row's action was taken, if the table says."""
+    totals: bool = False
+    """Whether the table counted successes and trials, and so says nothing of their order."""
+    key: str | None = None
+    """The user's name for this load."""
 
 
 class Retired(NamedTuple):
@@ -64,7 +72,7 @@ class Retired(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """An entry that teaches nothing: a `setup` or a `note`."""
+    """An entry of settings: a `setup`, a `window` or a `note`."""
 
     kind: str
     body: dict[str, Any]
@@ -85,27 +93,60 @@ class Standing(NamedTuple):
     retired: tuple[Any, ...] = ()
     setup: dict[str, Any] | None = None
     """The settings of the agent that wrote last."""
+    learnt: int = 0
+    """How many of the outcomes that were absorbed are in `known`. The others wait."""
+    date: float | None = None
+    """Under a half-life, the date to which the outcomes in `known` have aged."""
+    surplus: tuple[tuple[int, int], ...] = ()
+    """Pairs of an id and by how many the rounds before it outnumber the ids, after totals."""
+    loads: tuple[Any, ...] = ()
+    """What tells each table that was loaded: see `loads.load_of`."""
+    window: dict[str, Any] | None = None
+    """For how many `seconds` outcomes may still come, and the `y` that silence means, if known."""
+    held: int = 0
+    """Under a window, the number of entries before the first decision that waits."""
+    delays: tuple[float, ...] = ()
+    """How long the latest conversions in `known` took."""
+
+    @property
+    def rounds(self) -> int:
+        """The number of decisions, and of outcomes that were chosen elsewhere."""
+        return self.absorbed + self.pending
 
     @property
     def t(self) -> int:
         """The round that a policy is told."""
-        return 1 + self.absorbed + self.pending
+        return 1 + self.rounds
 
-    def after(self, entry: Entry, known: Any) -> "Standing":
-        """With one more entry, which left this knowledge."""
-        _, seq, next_id, absorbed, pending, retired, setup = self
+    def after(self, entry: Entry) -> "Standing":
+        """With one more entry, as yet not learnt from."""
+        known, seq, next_id, absorbed, pending, *rest = self
         if isinstance(entry, Decided):
             next_id, pending = next_id + 1, pending + 1
         elif isinstance(entry, Outcome):
             outside = entry.source == "update"
             next_id, absorbed, pending = next_id + outside, absorbed + 1, pending - (not outside)
-        elif isinstance(entry, Batch):
-            next_id, absorbed = next_id + len(entry.counts), absorbed + int(entry.counts.sum())
-        elif isinstance(entry, Retired):
-            retired = entry.labels
-        elif entry.kind == "setup":
-            setup = {name: value for name, value in entry.body.items() if name != "time"}
-        return Standing(known, seq + 1, next_id, absorbed, pending, retired, setup)
+        else:
+            return self._replace(seq=seq + 1, **self._changes(entry))
+        return Standing(known, seq + 1, next_id, absorbed, pending, *rest)  # type: ignore[arg-type]
+
+    def _changes(self, entry: Batch | Retired | Remark) -> dict[str, Any]:
+        if isinstance(entry, Retired):
+            return {"retired": entry.labels}
+        if isinstance(entry, Batch):
+            next_id, rounds = self.next_id + len(entry.counts), int(entry.counts.sum())
+            more = [(next_id, self.rounds + rounds - next_id)] * (rounds > len(entry.counts))
+            return {
+                "next_id": next_id,
+                "absorbed": self.absorbed + rounds,
+                "surplus": (*self.surplus, *more),
+            }
+        body = {name: value for name, value in entry.body.items() if name != "time"}
+        if entry.kind == "window":
+            window = {"y": None} | body if body["seconds"] else None
+            same = window and self.window and window["y"] == self.window["y"]
+            return {"window": window, "delays": self.delays if same else ()}
+        return {"setup": body} if entry.kind == "setup" else {}
 
 
 def encoded(problem: Problem, outcome: Outcome) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -113,6 +113,7 @@ class MemoryLedger(Ledger):
         self.entries: list[Entry] = []
         self._pending: dict[int, Decided] = {}
         self._settled: dict[int, Outcome] = {}
+        self._indexed = 0
         self._problems = {0: problem}
         """Each problem that the log was kept under, by the number of entries before it."""
 
@@ -123,19 +124,21 @@ class MemoryLedger(Ledger):
         return self.entries[seq:]
 
     def latest(self, id: int) -> Decided | Outcome | None:
+        self._index()
         return self._pending.get(id) or self._settled.get(id)
 
     def pending(self) -> list[Decided]:
+        self._index()
         return [*self._pending.values()]
 
     def append(self, entries: list[Entry]) -> None:
         self.entries += entries
-        for entry in entries:
-            if isinstance(entry, Decided):
-                self._pending[entry.id] = entry
-            elif isinstance(entry, Outcome):
-                self._settled[entry.id] = entry
-                self._pending.pop(entry.id, None)
+
+    def copy(self) -> "MemoryLedger":
+        """The same log, to go on separately."""
+        ledger = MemoryLedger(self.problem)
+        ledger.entries, ledger._problems = [*self.entries], self._problems
+        return ledger
 
     def fill(self, seq: int, entry: Decided) -> None:
         """Put a decision with its propensity in the place of the same one without."""
@@ -155,6 +158,16 @@ class MemoryLedger(Ledger):
             if seq in self._problems and has_arms(actions := self._problems[seq].actions):
                 yield Record("setup", None, {"arms": [*actions.labels]})
             yield record
+
+    def _index(self) -> None:
+        """Apart from `append`, so that an interrupt cannot leave an entry half added."""
+        for entry in self.entries[self._indexed :]:
+            if isinstance(entry, Decided):
+                self._pending[entry.id] = entry
+            elif isinstance(entry, Outcome):
+                self._settled[entry.id] = entry
+                self._pending.pop(entry.id, None)
+            self._indexed += 1
 
 
 class StoredLedger(Ledger):
@@ -190,6 +203,10 @@ class StoredLedger(Ledger):
         return self.database.since(0)
 
     def _load(self, record: Record) -> Any:
+        kind, id, body = record
+        undated = kind == "outcome" and body["source"] != "update" and "decided" not in body
+        if undated and self.problem.ages_by_clock:  # Version 1 left it to the decision's entry.
+            body["decided"] = self.database.find("decision", id).body["time"]  # type: ignore[union-attr]
         return _loaded(self.problem, record, self._name)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesbandit.actions.arms import leaders
 from bayesbandit.errors import ModelError, SolverError
-from bayesbandit.live.arms import availability
+from bayesbandit.live.arms import availability, entry_scales
 from bayesbandit.live.entries import Standing
 from bayesbandit.live.ledger import Ledger
 from bayesbandit.numerics.batching import stored
@@ -136,7 +136,7 @@ class PosteriorView:
         ):
             if failed:
                 raise SolverError(FAILED)
-            counts.update(_hashable(actions.decode(action)) for action in chosen)
+            counts.update(_hashable(actions, action) for action in chosen)
         labels, wins = zip(*counts.most_common(), strict=True)
         return by_label(np.array(wins) / sum(wins), labels, "probability_best")
 
@@ -256,9 +256,9 @@ def _index(labels: Iterable[Any]) -> "pd.Index":
     return pd.Index(list(labels), name="action", tupleize_cols=False)
 
 
-def _hashable(action: Any) -> Any:
+def _hashable(actions: Any, encoded: np.ndarray) -> Any:
     """A vector's entries are rounded, so that one vertex reached by two ways is counted as one."""
-    if not isinstance(action, np.ndarray):
+    if not isinstance(action := actions.decode(encoded), np.ndarray):
         return action
-    scale = np.abs(action).max() or 1.0
-    return tuple(np.round(action, 4 - int(np.floor(np.log10(scale)))) + 0.0)
+    digits = 4 - np.floor(np.log10(entry_scales(actions, action))).astype(int)
+    return tuple(round(x, n) + 0.0 for x, n in zip(action.tolist(), digits.tolist(), strict=True))

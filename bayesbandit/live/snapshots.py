@@ -20,23 +20,38 @@ from bayesbandit.live.entries import Standing
 from bayesbandit.policies.learner import Knowledge, stacked
 from bayesbandit.problem import Problem
 
-MODEL_SETTINGS = ("model", "labels", "half_life", "inference", "precision")
-"""The parts of a setup that decide the posterior."""
 _KEYS: WeakKeyDictionary[Engine, str] = WeakKeyDictionary()
 
 
-def settings(problem: Problem, policy: Any) -> dict[str, Any]:
+def described(problem: Problem, policy: Any) -> dict[str, Any]:
     """What a store records of a problem and a policy."""
     labels = to_json([*problem.actions.labels]).encode()
+    length = problem.half_life and problem.half_life_length
     return {
         "model": problem.fingerprint,
         "labels": hashlib.sha256(labels).hexdigest(),
-        "half_life": problem.half_life,
+        "half_life": {"seconds": length} if problem.ages_by_clock else length,
         "inference": _steady(f"{problem.inference.name}, {problem._request!r}"),
-        "precision": str(jnp.result_type(float)),
+        "precision": problem.dtype.name,
         "policy": _steady(repr(policy)),
         "versions": {"bayesbandit": _version(), "jax": jax.__version__},
     }
+
+
+def model_changes(problem: Problem, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Which of the parts that decide the posterior differ between a past setup and this one."""
+    changed = [name for name in ("labels", "half_life", "inference") if old.get(name) != new[name]]
+    return ["model"] * (not has_model(problem, old)) + changed
+
+
+def has_model(problem: Problem, setup: dict[str, Any]) -> bool:
+    """Whether a setup was written under this problem's model.
+
+    Version 1 kept a fingerprint's first part, for the precision that its writer had.
+    """
+    traced = problem.in_float32 if setup["precision"] == "float32" else problem
+    fingerprint = traced.fingerprint if traced else ""
+    return setup["model"] in (fingerprint, fingerprint.partition("-")[0])
 
 
 class Snapshots:
@@ -53,23 +68,24 @@ class Snapshots:
         """The latest standing that was saved, or else `start`."""
         if (data := self._database.snapshot(self._key)) is None:
             return start
-        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            counts = json.loads(arrays["counts"].tobytes())
-            blanks, tree = jax.tree.flatten(self._learnt(start.known))
-            leaves = [jax.device_put(arrays[f"arr_{i}"]) for i in range(len(blanks))]
-        belief, memory = jax.tree.unflatten(tree, leaves)
+        file = io.BytesIO(data)
+        counts = json.loads(file.readline())
+        blanks, tree = jax.tree.flatten(self._learnt(start.known))
+        belief, memory = jax.tree.unflatten(tree, [jax.device_put(np.load(file)) for _ in blanks])
         known = Knowledge(belief, memory if self._engine.learner.has_memory else start.known.memory)
         self._saved = counts["seq"]
-        return Standing(known, **counts | {"retired": frozen(counts["retired"])})
+        tuples = {name: frozen(x) for name, x in counts.items() if isinstance(x, list)}
+        return Standing(known, **counts | tuples)
 
     def save(self, now: Standing, *, always: bool = False) -> None:
         """Save a standing, if enough has happened since the last one."""
         if now.seq - self._saved < (1 if always else self._every):
             return
         counts = {name: value for name, value in now._asdict().items() if name != "known"}
-        file, leaves = io.BytesIO(), jax.tree.leaves(self._learnt(now.known))
-        text = np.frombuffer(to_json(counts).encode(), np.uint8)
-        np.savez(file, *leaves, counts=text, allow_pickle=False)
+        file = io.BytesIO()
+        file.write(f"{to_json(counts)}\n".encode())
+        for leaf in jax.tree.leaves(self._learnt(now.known)):
+            np.save(file, leaf, allow_pickle=False)
         if self._database.save_snapshot(self._key, now.seq, file.getvalue()):
             self._saved = now.seq
 
@@ -80,7 +96,7 @@ class Snapshots:
 
 def _key(engine: Engine) -> str:
     learner = engine.learner
-    text = to_json(settings(engine.problem, learner.policy)) + str(engine.like)
+    text = to_json([described(engine.problem, learner.policy), Standing._fields, str(engine.like)])
     arrays = []
     if learner.has_memory:  # A policy's name does not show that its code has changed.
 

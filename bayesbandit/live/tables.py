@@ -19,12 +19,18 @@ Where = Callable[[int], str]
 
 
 def read_batch(
-    problem: Problem, source: Any, action: Any, y: Columns, context: Any, trials: str | None
+    problem: Problem,
+    source: Any,
+    action: Any,
+    y: Columns,
+    context: Any,
+    trials: str | None,
+    time: str | None = None,
 ) -> tuple[Batch, Where]:
     """The table's outcomes, with `first_id` 0, and a way to name each one's place in the file."""
     model = problem.traced
     context = context_columns(model, context)
-    names = jax.tree.leaves((action, y, context, trials))
+    names = jax.tree.leaves((action, y, context, trials, time))
     if hasattr(source, "columns"):  # The reader takes hashable cells only.
         source = _with_tuples(source, names)
     table = read_table(source, list(dict.fromkeys(names)))
@@ -40,7 +46,8 @@ def read_batch(
             else np.full((len(table), *site.shape), np.nan)
             for name, site in ((name, model.sites[name]) for name in model.outcomes)
         }
-    batch = Batch(0, actions, contexts, values, np.ones(len(table), int))
+    times = None if time is None else table.seconds(time)
+    batch = Batch(0, actions, contexts, values, np.ones(len(table), int), times=times)
     return (batch, table.where) if trials is None else _by_result(model, table, batch, trials)
 
 
@@ -222,9 +229,8 @@ def _routes(
 
 def _by_result(model: Model, table: Table, batch: Batch, column: str) -> tuple[Batch, Where]:
     """Split each row of successes and trials into a row of ones and a row of zeros."""
-    name, *others = model.outcomes
-    site = model.sites[name]
-    if others or site.shape or not getattr(site.family, "__name__", "").startswith("Bernoulli"):
+    name = model.outcomes[0]
+    if not model.binary:
         raise DataError(
             "trials= needs one Bernoulli outcome. For a Binomial, give the trials as the context."
         )
@@ -239,6 +245,8 @@ def _by_result(model: Model, table: Table, batch: Batch, column: str) -> tuple[B
         )
     counts = np.stack([successes, trials - successes], 1).astype(int)
     rows, failed = np.nonzero(counts)
-    actions, contexts = jax.tree.map(lambda x: x[rows], (batch.actions, batch.contexts))
-    split = Batch(0, actions, contexts, {name: 1.0 - failed}, counts[rows, failed])
+    parts = batch.actions, batch.contexts, batch.times
+    actions, contexts, times = jax.tree.map(lambda x: x[rows], parts)
+    y = {name: 1.0 - failed}
+    split = Batch(0, actions, contexts, y, counts[rows, failed], times=times, totals=True)
     return split, lambda i: table.where(int(rows[i]))

@@ -64,6 +64,13 @@ class Model:
         per_entry = self.actions.kind == "subset" and site.shape == (self.actions.size,)
         return per_entry and site.role == "outcome"
 
+    @cached_property
+    def binary(self) -> bool:
+        """Whether all that a round shows is one Bernoulli outcome."""
+        first, *others = (self.sites[name] for name in self.outcomes)
+        family = getattr(first.family, "__name__", "")
+        return not (others or first.shape) and family.startswith("Bernoulli")
+
     def law(self, name: str, values: Values, given: Given | None = None) -> Law:
         """A site's distribution. A parameter's needs no `given`."""
         given = given or self.example

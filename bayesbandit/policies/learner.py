@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.actions.base import Choice
+from bayesbandit.errors import ModelError
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import block_max
 from bayesbandit.policies.base import Feedback, Policy
@@ -74,13 +75,31 @@ class Learner:
             jnp.asarray(choice.memo, float),
         )
 
-    def learn(self, key: jax.Array, known: Knowledge, rows: Row, memos: jax.Array) -> Knowledge:
-        """Absorb consecutive observed rows, whose weights are 1, or 0 for padding."""
-        belief, (ages, fade) = known.belief, self.problem.ageing(np.ones(len(memos), int))
+    def absorb(
+        self, key: jax.Array, known: Knowledge, rows: Row, memos: jax.Array, weights: Any, fade: Any
+    ) -> Knowledge:
+        """Absorb observed rows, whose own weights count them, and are 0 for padding.
+
+        In the posterior they have these `weights`, and earlier rows lose the share `fade`.
+        """
+        belief = known.belief
         if self.keeps_posterior:
-            aged = rows._replace(weight=rows.weight * ages)
-            belief = self.problem.posterior.update(key, belief, aged, fade)
+            belief = self.problem.posterior.update(key, belief, rows._replace(weight=weights), fade)
         return Knowledge(belief, self.remember(known.memory, rows, memos))
+
+    def learn(
+        self, key: jax.Array, known: Knowledge, rows: Row, memos: jax.Array, delay: int = 0
+    ) -> Knowledge:
+        """Absorb consecutive rounds, the last of which is `delay` rounds old."""
+        problem, count = self.problem, len(memos)
+        if problem.half_life is None:
+            return self.absorb(key, known, rows, memos, rows.weight, None)
+        if problem.ages_by_clock:
+            raise ModelError(
+                "Simulated rounds have no clock. Give half_life as a number of rounds."
+            )
+        weights = rows.weight * problem.kept(delay + np.arange(count)[::-1])
+        return self.absorb(key, known, rows, memos, weights, problem.lost(count))
 
     def remember(self, memory: Any, rows: Row, memos: jax.Array) -> Any:
         """Tell the policy of each observed row, as many times as its weight."""

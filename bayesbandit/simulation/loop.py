@@ -145,7 +145,8 @@ class Loop:
 
         def absorb() -> Knowledge:
             due = (t + 1 + np.arange(size)) % ring  # The oldest; blank before the first round.
-            return learner.learn(key, run.known, *jax.tree.map(lambda x: x[due], waiting))
+            rows, memos = jax.tree.map(lambda x: x[due], waiting)
+            return learner.learn(key, run.known, rows, memos, delay)
 
         return jax.lax.cond(t % size == 0, absorb, lambda: run.known), waiting
 

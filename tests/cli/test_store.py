@@ -4,8 +4,10 @@ import json
 import shutil
 import sys
 import warnings
+from datetime import timedelta
 
 import pytest
+from live.experiments import clicks, sql
 
 import bayesbandit as bb
 from bayesbandit.cli import main
@@ -20,6 +22,16 @@ def model(arm, x):
 
 problem = bb.Problem(model, bb.Arms(2), contexts=np.ones(3))
 """
+MINE = """
+import bayesbandit as bb
+
+class Second(bb.Policy):
+    def choose(self, key, state, turn):
+        return bb.Choice(1)
+
+policy = Second()
+open('ran', 'w').close()
+"""
 
 
 @pytest.fixture
@@ -30,7 +42,8 @@ def store(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", [*sys.path])
 
     def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["bayesbandit", "store", *line.split()])
+        words = line.split() if isinstance(line, str) else line
+        monkeypatch.setattr(sys, "argv", ["bayesbandit", "store", *words])
         with pytest.raises(SystemExit) as stopped:
             main()
         out, error = capsys.readouterr()
@@ -64,10 +77,68 @@ def test_a_users_problem_moves_with_its_store(store, tmp_path):
     (tmp_path / "old/shop.py").write_text(SHOP)
     store("create old/s.db --problem old/shop.py:problem --policy Uniform")
     shutil.move("old", "new")
-    assert store("select new/s.db --context 2 --available 1 --json")["action"] == 1
-    store("observe new/s.db 0 -1.5")
-    assert "Give --context" in store("status new/s.db")
-    assert store("status new/s.db --context 1 --json")["arms"][1]["mean"] == pytest.approx(-3 / 5)
+    own = "new/s.db --problem new/shop.py:problem"
+    assert own.split(" ", 1)[1] in store("select new/s.db --context 2", 1)
+    assert store(f"select {own} --context 2 --available 1 --json")["action"] == 1
+    store(f"observe {own} 0 -1.5")
+    assert "Give --context" in store(f"status {own}")
+    assert store(f"status {own} --context 1 --json")["arms"][1]["mean"] == pytest.approx(-3 / 5)
+
+
+def test_no_command_runs_a_file_that_it_is_not_given(store, tmp_path):
+    (tmp_path / "shop.py").write_text(f"{SHOP}\nopen('ran', 'w').close()")
+    (tmp_path / "mine.py").write_text(MINE)
+    store("create problem.db --problem shop.py:problem")
+    store("create policy.db --arms a,b --policy mine.py:policy")
+    (tmp_path / "ran").unlink()
+    for file, flag in (("problem.db", "--problem"), ("policy.db", "--policy")):
+        before = (tmp_path / file).read_bytes()
+        for line in ("select", "retire {} a", "expire {} 0 --older-than 0", "configure"):
+            assert flag in store((line if "{}" in line else line + " {}").format(file), 1)
+        for line in ("pending", "check", "status"):
+            store(f"{line} {file}")
+        assert (tmp_path / file).read_bytes() == before
+    assert not (tmp_path / "ran").exists()
+    assert store("select policy.db --policy mine.py:policy") == "0\tb\n"
+
+
+def test_commands_keep_what_python_set_and_reading_writes_nothing(store, tmp_path):
+    store("create s.db --arms a,b")
+    problem = clicks(("a", "b", "c"), half_life=timedelta(days=7))
+    with pytest.warns(bb.BanditWarning, match="rebuilt"):
+        agent = bb.Agent(problem, bb.EpsilonGreedy(0.3), store="s.db", floor=0.1, seed=5)
+    agent.select()
+    before = (tmp_path / "s.db").read_bytes()
+    for line in ("status", "pending", "check"):
+        store(f"{line} s.db")
+    assert (tmp_path / "s.db").read_bytes() == before
+    setups = sql("s.db", "SELECT * FROM log WHERE kind = 'setup'")
+    for line in (
+        "select s.db",
+        "observe s.db 0 1",
+        "expire s.db 0 --older-than 0",
+        "retire s.db c",
+    ):
+        store(line)
+    assert sql("s.db", "SELECT * FROM log WHERE kind = 'setup'") == setups
+    store("configure s.db --policy Greedy")
+    assert bb.Agent(problem, bb.Greedy(), store="s.db").floor == 0.1  # With no warning of change.
+
+
+def test_a_prior_of_ones_own_is_never_replaced(store):
+    store("create s.db --arms a,b")
+    with pytest.warns(bb.BanditWarning, match="rebuilt"):
+        bb.Agent(clicks(("a", "b"), 3.0), bb.Thompson(), store="s.db").close()
+    assert "a model of its own" in store("select s.db", 1)
+
+
+def test_awkward_labels(store):
+    store(["create", "s.db", "--arms", '"a,b", two\nlines,"say ""c"""'])
+    labels = [row["action"] for row in store("status s.db --json")["arms"]]
+    assert labels == ["a,b", "two\nlines", 'say "c"']
+    assert store(["select", "s.db", "--available", '"a,b"']) == "0\ta,b\n"
+    assert store(["select", "s.db", "--available", "two\nlines"]) == '1\t"two\\nlines"\n'
+    assert len(store("pending s.db").splitlines()) == 2
 
 
 @pytest.mark.parametrize(

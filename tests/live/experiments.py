@@ -35,8 +35,9 @@ POLICIES = [
 
 
 @cache
-def clicks(labels=("a", "b", "c"), a=1.0):
-    return bb.Problem(bb.models.beta_bernoulli(len(labels), a=a), bb.Arms(labels))
+def clicks(labels=("a", "b", "c"), a=1.0, half_life=None):
+    model = bb.models.beta_bernoulli(len(labels), a=a)
+    return bb.Problem(model, bb.Arms(labels), half_life=half_life)
 
 
 @cache
@@ -95,6 +96,14 @@ def baskets():
         numpyro.deterministic("reward", bought * basket)
 
     return bb.Problem(model, bb.Arms(2))
+
+
+class Clock:
+    def __init__(self, time=0.0):
+        self.time = time
+
+    def __call__(self):
+        return self.time
 
 
 def click(decision):

@@ -37,6 +37,15 @@ def test_equal_arms_are_chosen_equally(policy):
     assert {d.action for d in agent.select_many(50, available=["a", "c"])} == {"a", "c"}
 
 
+def test_availability_may_be_a_switch_for_each_arm():
+    agent, switches = bb.Agent(clicks(), bb.Uniform(), seed=0), {"a": False, "b": np.True_}
+    for available in (switches, pd.Series(switches), pd.Series(["b"])):
+        assert {d.action for d in agent.select_many(20, available=available)} == {"b"}
+    for available, cause in (({"a": 0, "b": 3}, "True or False"), ({"b": True, "d": False}, "'d'")):
+        with pytest.raises(bb.DataError, match=cause):
+            agent.select(available=available)
+
+
 def test_arms_share_no_noise_in_a_batch_with_one_context():
     def model(arm, context):
         mean = numpyro.sample("mean", dist.Normal(np.array([0, 0.01]), 1))

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from live.experiments import ODD_LABELS, baskets, campaign, clicks, roads, slates, sql, square
 
@@ -20,7 +21,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/store-format.md").read_text("utf-8")
 PROBLEMS = [baskets, campaign, clicks, roads, slates, square]
 
 # A model traces differently under another JAX, and its store then says that it was rebuilt.
-pytestmark = pytest.mark.filterwarnings("ignore:.*rebuilt from its log")
+pytestmark = pytest.mark.filterwarnings("ignore:.*a new JAX can cause this")
 
 
 def documented(kind):
@@ -36,10 +37,14 @@ def test_a_store_is_as_the_manual_says(name, tmp_path):
     if name == "new":
         with bb.Agent(clicks(), bb.Thompson(), store=(path := tmp_path / "s.db")) as agent:
             agent.observe(agent.select(available=["a"]).id, 1)
+            agent.expire(0, older_than=60)
+            table = pd.DataFrame({"arm": ["a"], "y": [1], "day": ["2024-01-01"]})
+            agent.update_from(table, action="arm", y="y", time="day", key="first")
     else:
         path = shutil.copy(STORES / f"{name}.db", tmp_path)
     header = [sql(path, f"PRAGMA {x}") for x in ("application_id", "user_version", "journal_mode")]
-    assert header == [[(0x42426E64,)], [(1,)], [("wal",)]]
+    version, journal = (2, "delete") if name == "new" else (1, "wal")
+    assert header == [[(0x42426E64,)], [(version,)], [(journal,)]]
     schema = "".join(x + ";" for (x,) in sql(path, "SELECT sql FROM sqlite_master WHERE sql > ''"))
     assert "".join(schema.split()) == "".join(MANUAL.split("```sql")[1].split("```")[0].split())
     for place, (seq, kind, id, crc, body) in enumerate(sql(path, "SELECT * FROM log"), 1):
@@ -50,6 +55,7 @@ def test_a_store_is_as_the_manual_says(name, tmp_path):
 
 
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.__name__)
+@pytest.mark.usefixtures("float64")
 def test_entries_are_still_written_as_they_were(problem, tmp_path):
     with closing(Database(shutil.copy(STORES / f"{problem.__name__}.db", tmp_path))) as database:
         for record in database.since(0):

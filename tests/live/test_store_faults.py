@@ -32,8 +32,9 @@ def overwrite(path, start, data):
 
 
 def strange(path):
-    with closing(database.Database(path)) as file, file.writing():
-        file.append([database.Record("future", None, {})])
+    record = database.Record("future", None, {})
+    with closing(database.Database(path, first=record)) as file, file.writing():
+        file.append([record])
 
 
 def foreign(path):
@@ -44,7 +45,7 @@ def foreign(path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: sql(path, "PRAGMA user_version = 2"), "version 2, newer"),
+        (lambda path: sql(path, "PRAGMA user_version = 3"), "version 3, newer"),
         (lambda path: path.write_text("arm,y\n" * 500), "not a bayesbandit store"),
         (lambda path: path.write_text("x"), "not a bayesbandit store"),
         (foreign, "SQLite database, but not"),
@@ -93,7 +94,7 @@ def test_a_bad_path_is_refused(path, tmp_path, monkeypatch):
 @contextmanager
 def locked(path):
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
-        other.execute("BEGIN EXCLUSIVE")
+        other.execute("BEGIN IMMEDIATE")
         yield
 
 
@@ -103,8 +104,7 @@ def no_room(path):
         resource.getrlimit(resource.RLIMIT_FSIZE),
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
     )
-    size = path.with_name(path.name + "-wal").stat().st_size
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size + 1000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         yield
     finally:
@@ -112,19 +112,22 @@ def no_room(path):
         signal.signal(signal.SIGXFSZ, handler)
 
 
+@pytest.mark.parametrize("window", [0, 10**6])
 @pytest.mark.parametrize(("trouble", "message"), [(locked, "is locked"), (no_room, "may be full")])
-def test_a_failed_write_changes_nothing(tmp_path, trouble, message):
+def test_a_failed_write_changes_nothing(tmp_path, trouble, message, window):
     agent = opened(path := tmp_path / "s.db", timeout=0.01)
     twin, table = opened(None), pd.DataFrame({"arm": ["a", "b"], "y": [1, 0]})
     for one in (agent, twin):
         one.update_from(table, action="arm", y="y")
+        one.expire(0, older_than=window)
         play(one, 3)
     for call in (
         agent.select,
         lambda: agent.observe(4, 1),
         lambda: agent.update("a", 1),
-        lambda: agent.update_from(table, action="arm", y="y"),
+        lambda: agent.update_from(table, action="arm", y="y", key="again"),
         lambda: agent.expire(0, older_than=0),
+        lambda: agent.expire(0, older_than=1000),
         lambda: agent.retire("a"),
     ):
         with pytest.raises(StoreError, match=message), trouble(path):

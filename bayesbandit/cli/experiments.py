@@ -1,0 +1,119 @@
+"""The agent that a `store` command works with: the store's own settings, and the flags given.
+
+A store is data. No Python file that it names is ever run; only one on the command line is.
+"""
+
+import csv
+import os
+import re
+import time
+from contextlib import closing, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import bayesbandit as bb
+from bayesbandit.cli.loading import load_problem
+from bayesbandit.cli.simulate import parse_policy
+from bayesbandit.live.codec import frozen
+from bayesbandit.live.database import Database, Record
+from bayesbandit.live.snapshots import described, model_changes
+
+
+class NotNamed(bb.DataError):
+    """The store needs a Python file that the command line does not name."""
+
+
+class Experiment(NamedTuple):
+    """What a store says of itself."""
+
+    path: Path
+    setup: dict[str, Any]
+    """The latest."""
+    note: dict[str, Any]
+    """The flags of the latest `create` or `configure`, unless the model has changed since."""
+    policy: str
+    floor: float
+
+    @classmethod
+    def read(cls, path: Path) -> "Experiment":
+        """Without changing the file."""
+        with closing(Database(path)) as database:
+            setups, notes = database.places("setup"), database.places("note")
+            setup = latest = database.entry(setups[-1]).body
+            note = database.entry(notes[-1]).body["command"] if notes else {}
+            if notes and notes[-1] > setups[-1]:
+                latest = note
+            elif notes:
+                then = database.entry(max(seq for seq in setups if seq < notes[-1])).body
+                note = note if then["model"] == setup["model"] else {}
+        return cls(path, setup, note, latest["policy"], latest["floor"])
+
+    def problem_from(self, given: str | None) -> bb.Problem:
+        """The problem that was named, or else the store's if that needs no file."""
+        if given is not None:
+            return load_problem(given)
+        if "arms" in self.setup and not self.note.get("problem"):
+            problem = self.with_arms(frozen(self.setup["arms"]))
+            changes = model_changes(problem, self.setup, described(problem, None))
+            # Another JAX traces the same model differently.
+            if not changes or (changes == ["model"] and self.note):
+                return problem
+        noted = self.note.get("problem")
+        raise NotNamed(
+            f"{self.path} has a model of its own, and a command runs no file that it is not given. "
+            f"Add --problem {self.path.parent / noted if noted else 'FILE.py:NAME'}"
+        )
+
+    def with_arms(self, labels: Any) -> bb.Problem:
+        """Arms that succeed or fail, under the store's half-life."""
+        length = self.setup["half_life"]
+        return clicks(labels, timedelta(**length) if isinstance(length, dict) else length)
+
+    def policy_from(self, given: str | None) -> bb.Policy:
+        """The policy that was named, or else the store's if that needs no file."""
+        if given is not None:
+            return parse_policy(given)
+        if ".py:" not in self.policy:
+            with suppress(bb.DataError):
+                return parse_policy(self.policy)
+        raise NotNamed(
+            f"{self.path} has a policy of its own, {self.policy}, and a command runs no file that "
+            "it is not given. Add --policy FILE.py:NAME"
+        )
+
+    def open(self, problem: str | None, policy: str | None) -> bb.Agent:
+        """An agent that may write, with the store's settings but for those given."""
+        chosen = self.problem_from(problem), self.policy_from(policy)
+        agent = bb.Agent(*chosen, store=self.path, floor=self.floor)
+        if problem is None and self.note and self.setup["model"] != agent.problem.fingerprint:
+            write_note(agent, self.path, None)
+        return agent
+
+
+def clicks(labels: Any, half_life: float | timedelta | None = None) -> bb.Problem:
+    """The problem that `--arms` stands for."""
+    arms = bb.Arms(labels)
+    return bb.Problem(bb.models.beta_bernoulli(arms), arms, half_life=half_life)
+
+
+def write_note(agent: bb.Agent, store: Path, problem: str | None) -> dict[str, Any]:
+    """Record how an agent was made. A file is named from the store's folder, to move with it."""
+    note: dict[str, Any] = {"arms": [*agent.problem.actions.labels], "problem": None}
+    if problem is not None:
+        file, _, name = problem.rpartition(":")
+        note = {"arms": None, "problem": f"{os.path.relpath(file, store.parent)}:{name}"}
+    note |= {"policy": described(agent.problem, agent.policy)["policy"], "floor": agent.floor}
+    with agent._database.writing():
+        agent._database.append([Record("note", None, {"time": time.time(), "command": note})])
+    return note
+
+
+def split_labels(text: str, flag: str) -> list[str]:
+    """Labels with commas between them. As in CSV, a label in double quotes may hold commas."""
+    one_line = re.sub(r"[\\\r\n]", r"\\\g<0>", text)
+    [cells] = csv.reader([one_line], skipinitialspace=True, escapechar="\\")
+    labels = [cell.strip() for cell in cells]
+    if "" in labels or not labels:
+        raise bb.DataError(f"{flag} has an empty label: {text!r}.")
+    return labels

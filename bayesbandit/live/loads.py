@@ -1,0 +1,73 @@
+"""Telling a table that is loaded again from a new one."""
+
+import hashlib
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from numbers import Integral
+from os import PathLike
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesbandit.errors import DataError
+from bayesbandit.live.entries import Batch, Standing
+from bayesbandit.problem import Problem
+
+_LEAD = 86_400
+"""By how many seconds a table's times may run ahead of the clock, as local times can."""
+
+
+def load_key(key: Any) -> str | None:
+    """A key as text."""
+    if key is not None and (key == "" or not isinstance(key, str | Integral | date | PathLike)):
+        raise DataError(f"key must be text that names the load, such as a date, not {key!r}.")
+    return None if key is None else str(key)
+
+
+def load_of(batch: Batch) -> tuple[str, str | None, str | None]:
+    """A digest of a table's rows in their order; and if it has one, its key and a digest in any."""
+    parts = jax.tree.leaves((batch.actions, batch.contexts, batch.y, batch.counts, batch.times))
+    cells = np.hstack([x.reshape(len(batch.counts), -1) for x in parts], dtype=float)
+    cells = np.where(np.isnan(cells), np.nan, cells + 0.0)  # One spelling of NaN, and of zero.
+    cells = np.ascontiguousarray(cells)
+    return _digest(cells), batch.key, batch.key and _digest(np.sort(_whole_rows(cells), 0))
+
+
+def is_repeat(now: Standing, batch: Batch) -> bool:
+    """Whether a load is a retry, by its key. `DataError` where that cannot be told."""
+    if not now.loads:
+        return False
+    in_order, key, in_any_order = load_of(batch)
+    for rows, name, contents in now.loads:
+        if key is None and rows == in_order:
+            raise DataError(
+                "This table equals one that is already loaded, so it was not loaded again. Name "
+                "each load with key=: a repeated key is then skipped, and a new one is loaded."
+            )
+        if key is not None and name == key:
+            if contents != in_any_order:
+                raise DataError(
+                    f"A different table was loaded under the key {key!r}, so this one was not. "
+                    "Give the rows that are new a key of their own."
+                )
+            return True
+    return False
+
+
+def check_times(problem: Problem, batch: Batch, where: Callable[[int], str]) -> None:
+    """Refuse times in the future, where ages are counted from them."""
+    if problem.ages_by_clock and batch.times is not None and batch.times.max() > batch.time + _LEAD:
+        then, now = (datetime.fromtimestamp(x, UTC) for x in (batch.times.max(), batch.time))
+        raise DataError(
+            f"{where(int(batch.times.argmax()))}: the time {then:%Y-%m-%d %H:%M} is in the future. "
+            f"The agent's clock says {now:%Y-%m-%d %H:%M} UTC."
+        )
+
+
+def _whole_rows(cells: np.ndarray) -> np.ndarray:
+    return cells.view(f"V{cells[0].nbytes}")
+
+
+def _digest(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()[:32]

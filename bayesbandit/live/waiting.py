@@ -1,0 +1,203 @@
+"""Decisions whose outcomes may not all be in yet, and the evidence that they give meanwhile.
+
+Once `expire` has said that silence means some outcome, the outcomes that arrive early are a biased
+sample. They wait here, and enter the posterior when every earlier decision is settled.
+"""
+
+import math
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bayesbandit.live.entries import Decided, Entry, Outcome, Standing
+from bayesbandit.problem import Problem
+
+FEWEST_DELAYS, MOST_DELAYS = 20, 1000
+"""How many conversions' delays must be known before they are used, and how many are kept."""
+_SETTLED_RUN = 20
+"""So many young decisions in a row, all settled, show that silence is not the rule."""
+_FEWEST_TRIALS = 5
+"""With fewer in a context, conversions would often outnumber the trials and so count too much."""
+
+
+class Evidence(NamedTuple):
+    """What waiting decisions show, as outcomes that each stand for some of them."""
+
+    outcomes: list[Outcome]
+    weights: np.ndarray
+    counts: np.ndarray
+    """The weights, were nothing forgotten."""
+
+
+class Waiting:
+    """The decisions that a log made after some point, in order, with the outcomes they have had.
+
+    A standing's `held` says where those that still wait begin. Entries that are added and then
+    never recorded must be taken out with `at`.
+    """
+
+    def __init__(self, problem: Problem, entries: Iterable[tuple[int, Entry]] = ()) -> None:
+        self.problem = problem
+        self._few_groups = problem.actions.kind == "index" and not problem.traced.contexts
+        self._entries: list[tuple[int, Entry]] = []
+        self._made: list[Decided] = []
+        self._places: dict[int, int] = {}
+        self._outcomes: dict[int, Outcome] = {}
+        self._groups: dict[Any, int] = {}
+        """A number for each pair of an action and a context."""
+        self._seq, self._id, self._group = (array("q") for _ in range(3))
+        self._time, self._arrival, self._y = (array("d") for _ in range(3))
+        self._settled = 0
+        self.changed = -math.inf
+        """No entry added since this was last set matters before this time."""
+        for seq, entry in entries:
+            self.add(seq, entry)
+
+    def add(self, seq: int, entry: Entry) -> None:
+        """Take note of the log's entry number `seq`, if it makes or settles a decision here."""
+        if isinstance(entry, Decided):
+            self._entries.append((seq, entry))
+            self.changed = min(self.changed, math.nextafter(entry.time, math.inf))
+            self._places[entry.id] = len(self._made)
+            self._made.append(entry)
+            self._seq.append(seq)
+            self._id.append(entry.id)
+            self._group.append(self._groups.setdefault(_group(entry), len(self._groups)))
+            self._time.append(entry.time)
+            self._arrival.append(math.inf)
+            self._y.append(math.nan)
+        elif isinstance(entry, Outcome) and (i := self._places.get(entry.id)) is not None:
+            self._entries.append((seq, entry))
+            self.changed = min(self.changed, entry.time)
+            self._outcomes[i], self._arrival[i] = entry._replace(decided=self._time[i]), entry.time
+            if self.problem.traced.binary:
+                self._y[i] = _value(entry.y)
+
+    def at(self, now: Standing) -> "Waiting":
+        """Without the entries after a recorded standing, and at times those it is done with."""
+        while self._entries and self._entries[-1][0] > now.seq:
+            self._undo(self._entries[-1][1])
+            self._entries.pop()
+        if self._span(now).start <= max(1000, len(self._made) // 2):
+            return self
+        return Waiting(self.problem, [x for x in self._entries if x[0] > now.held])
+
+    def release(self, now: Standing, time: float) -> tuple[list[Outcome], int]:
+        """The outcomes that need wait no longer, in order of decision, and the new `held`."""
+        span = self._span(now)
+        if now.window is None:
+            return [self._outcomes[i] for i in span if i in self._outcomes], now.seq
+        self._settled = max(self._settled, span.start)
+        while self._settled in self._outcomes:
+            self._settled += 1
+        if (end := self._settled) < span.stop:
+            latest = time - now.window["seconds"]
+            if (
+                self._time[end] <= latest
+            ):  # The rest of an expiry is to come, and goes in one batch.
+                return [], now.held
+            young = next((i for i in range(span.start, end) if self._time[i] > latest), end)
+            end = end if end - young >= _SETTLED_RUN else young
+        held = self._seq[end] - 1 if end < span.stop else now.seq
+        return [self._outcomes[i] for i in range(span.start, end)], held
+
+    def is_quick(self, now: Standing) -> bool:
+        """Whether the evidence can be worked out afresh for every decision."""
+        plain = self._few_groups and self.problem.traced.binary
+        return len(self._span(now)) <= (50_000 if plain else 2000)
+
+    def shares(self, now: Standing, time: float) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the decisions that count at a time, and how much of a trial each is.
+
+        A young one is the share of conversions that come within its age, where that is known.
+        """
+        assert now.window is not None
+        span, silence = self._span(now), now.window["y"]
+        made, arrival, y, group = (
+            np.array(x[span.start : span.stop])
+            for x in (self._time, self._arrival, self._y, self._group)
+        )
+        old = made <= time - now.window["seconds"]
+        shares = old * 1.0 if silence is not None else old * (arrival <= time) * 1.0
+        if silence is not None and self.problem.traced.binary:
+            converted = old & (arrival <= time) & (y != _value(silence))
+            delays = np.sort(np.append(now.delays, (arrival - made)[converted])[-MOST_DELAYS:])
+            if len(delays) >= FEWEST_DELAYS:
+                shares[~old] = np.searchsorted(delays, time - made[~old], "right") / len(delays)
+                counts = made < time
+                if not self._few_groups:
+                    enough = np.bincount(group, shares * counts)[group] >= _FEWEST_TRIALS
+                    counts &= enough | (shares == 1)
+                return span.start + np.flatnonzero(counts), shares[counts]
+        return span.start + np.flatnonzero(shares), shares[shares > 0]
+
+    def decisions(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some decisions' ids and times."""
+        return np.array(self._id)[places], np.array(self._time)[places]
+
+    def evidence(
+        self, now: Standing, time: float, places: np.ndarray, shares: np.ndarray, kept: np.ndarray
+    ) -> Evidence:
+        """From the result of `shares`, and what each of those decisions keeps under a half-life."""
+        assert now.window is not None
+        silence, arrived = now.window["y"], np.array(self._arrival)[places] <= time
+        if silence is None or not self.problem.traced.binary:
+            outcomes = [
+                self._outcomes[i] if known else self._with(i, silence)
+                for i, known in zip(places.tolist(), arrived, strict=True)
+            ]
+            return Evidence(outcomes, kept, shares)
+        converted = arrived & (np.array(self._y)[places] != _value(silence))
+        _, firsts, group = np.unique(np.array(self._group)[places], True, True)
+        order = firsts.argsort()  # The groups' own numbers depend on when the store was opened.
+
+        def totals(weights: Any) -> np.ndarray:
+            wins, trials = (np.bincount(group, x * weights)[order] for x in (converted, shares))
+            return np.append(wins, np.maximum(trials - wins, 0))
+
+        weights, counts, size = totals(kept), totals(1.0), len(order)
+        answers = dict.fromkeys(silence, 1 - _value(silence)), silence
+        rows, firsts = np.flatnonzero(weights + counts), places[firsts[order]]
+        outcomes = [self._with(firsts[i % size], answers[i // size]) for i in rows.tolist()]
+        return Evidence(outcomes, weights[rows], counts[rows])
+
+    def _undo(self, entry: Any) -> None:
+        i = self._places.get(entry.id, len(self._made))
+        self._settled, self.changed = 0, -math.inf
+        if isinstance(entry, Outcome):
+            self._outcomes.pop(i, None)
+            self._arrival[i] = math.inf
+            return
+        del self._made[i:], self._seq[i:], self._id[i:], self._group[i:]
+        del self._time[i:], self._arrival[i:], self._y[i:]
+        self._places.pop(entry.id, None)
+
+    def _span(self, now: Standing) -> range:
+        return range(bisect_right(self._seq, now.held), bisect_right(self._seq, now.seq))
+
+    def _with(self, place: int, y: Any) -> Outcome:
+        made = self._made[place]
+        numbers = self.problem.admission.numbers(y, made.action)
+        return Outcome(made.id, made.action, made.context, numbers)
+
+
+def with_delays(problem: Problem, now: Standing, outcomes: list[Outcome]) -> tuple[float, ...]:
+    """The known delays, with those of the conversions among some more outcomes."""
+    if now.window is None or now.window["y"] is None or not problem.traced.binary:
+        return now.delays
+    silence = _value(now.window["y"])
+    new = [x.time - x.decided for x in outcomes if x.source == "observe" and _value(x.y) != silence]
+    return (*now.delays, *new)[-MOST_DELAYS:] if new else now.delays
+
+
+def _value(y: dict[str, Any]) -> float:
+    return float(*y.values())
+
+
+def _group(made: Decided) -> Any:
+    action = made.action.tobytes() if isinstance(made.action, np.ndarray) else made.action
+    return action, *(x.tobytes() for x in jax.tree.leaves(made.context))
