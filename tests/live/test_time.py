@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from live.experiments import Clock, clicks, logistic, roads, sql
+from live.experiments import Clock, clicks, roads, sql
 
 import bayesbandit as bb
 
@@ -275,9 +275,16 @@ def test_young_decisions_in_many_contexts_bring_no_bias():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesbandit.InferenceWarning")  # The sampler is tiny.
-def test_a_sampled_posterior_weighs_young_decisions():
-    agent = bb.Agent(logistic(), bb.Uniform(), seed=0, clock=(clock := Clock()))
-    serve(agent, clock, 10)
-    rewards = agent.posterior.rewards()
-    assert (abs(rewards["mean"] - 0.35) < 0.05 + 4 * rewards["std"]).all()
+def test_a_sampled_posterior_weighs_and_ages_as_an_exact_one():
+    exact = clicks(half_life=timedelta(3))
+    sampled = bb.Problem(exact.model, exact.actions, half_life=exact.half_life, inference="mcmc")
+    found = []
+    for problem in (exact, sampled):
+        agent = bb.Agent(problem, bb.Uniform(), seed=0, clock=(clock := Clock()))
+        serve(agent, clock, 10, 30)
+        clock.time = 14 * DAY  # A whole number of steps of the window, which samplers move in.
+        found.append((agent.posterior.mean()["theta"], agent.posterior.std()["theta"]))
+    (mean, std), (sampled_mean, sampled_std) = found
+    # Four standard errors of 200 effective particles.
+    assert (abs(sampled_mean - mean) < 4 * std / np.sqrt(200)).all()
+    np.testing.assert_allclose(sampled_std, std, 4 / np.sqrt(400))
