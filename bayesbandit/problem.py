@@ -152,20 +152,9 @@ class Problem:
         """The share of its weight that an outcome keeps at this age."""
         return np.exp2(-age / self.half_life_length)
 
-    def lost(self, age: float) -> float:
+    def lost(self, age: Any) -> Any:
         """`1 - kept(age)`, without rounding."""
-        return -math.expm1(-math.log(2) * age / self.half_life_length)
-
-    def ageing(self, counts: np.ndarray) -> tuple[np.ndarray, float | None]:
-        """The weights of new rows, oldest first, and the share of weight that older rows lose.
-
-        Each row stands for `counts` consecutive outcomes.
-        """
-        if self.half_life is None:
-            return counts.astype(float), None
-        rate, total = math.log(2) / self.half_life_length, counts.sum()
-        within = np.expm1(-rate * counts) / math.expm1(-rate)
-        return within * np.exp(-rate * (total - counts.cumsum())), -math.expm1(-rate * total)
+        return -np.expm1(-math.log(2) * age / self.half_life_length)
 
     def _check_size(self) -> None:
         needed = self.posterior.footprint(1) * self.dtype.itemsize

@@ -4,7 +4,6 @@ import os
 import pickle
 import secrets
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import reduce
@@ -18,7 +17,15 @@ from bayesbandit.errors import DataError, ModelError, StoreError
 from bayesbandit.live import codec, frames
 from bayesbandit.live.arms import availability, check_floor, places
 from bayesbandit.live.database import Database, Record
-from bayesbandit.live.entries import Decided, Entry, Outcome, Remark, Retired, Standing
+from bayesbandit.live.entries import (
+    Decided,
+    Entry,
+    Observations,
+    Outcome,
+    Remark,
+    Retired,
+    Standing,
+)
 from bayesbandit.live.journal import Change, Journal, Settings, read_clock, setup
 from bayesbandit.live.ledger import Decision, Ledger, MemoryLedger, StoredLedger
 from bayesbandit.live.loads import check_times, is_repeat, load_key
@@ -53,7 +60,7 @@ class Agent:
     timeout
         The seconds to wait for another writer of the store.
     clock
-        The source of all the agent's times, in seconds since 1970.
+        The source of all the agent's times, in seconds since 1970. By default `time.time`.
     read_only
         Whether to leave the store as it is. Calls that would change it then raise.
 
@@ -77,7 +84,7 @@ class Agent:
         floor: float | None = None,
         propensity_draws: int | None = None,
         timeout: float = 30.0,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
         read_only: bool = False,
     ) -> None:
         _check(problem, policy)
@@ -156,7 +163,7 @@ class Agent:
     @property
     def posterior(self) -> PosteriorView:
         """A view that follows the agent as it learns."""
-        return PosteriorView(self._now, lambda: self._ledger)
+        return PosteriorView(lambda: self.problem, self._now, self._observations)
 
     @property
     def retired(self) -> tuple[Any, ...]:
@@ -338,6 +345,11 @@ class Agent:
     def _now(self) -> Standing:
         with self._lock, self.problem.precision():
             return self._journal.present()
+
+    def _observations(self) -> Observations:
+        with self._lock, self.problem.precision():
+            journal = self._journal
+            return journal.follower.observations(journal.current(), journal.time())
 
     def _records(self) -> list[Record]:
         with self._lock, self.problem.precision():

@@ -103,7 +103,7 @@ class Engine:
             row = self._pack(outcome)
         learnt, faulty = self._learn_row(lesson, row, self._memo(outcome), count)
         if faulty:
-            self.observed(self._stack([outcome]))
+            self.observed(self.stack([outcome]))
         return learnt
 
     def fade(self, lesson: Lesson) -> Learnt:
@@ -115,7 +115,7 @@ class Engine:
         if len(outcomes) > (_ONE_BY_ONE if self.problem.posterior.exact else 1):
             memos = np.array([*map(self._memo, outcomes)])
             return self.learn_batch(
-                lesson, self._stack(outcomes)._replace(counts=counts), None, memos
+                lesson, self.stack(outcomes)._replace(counts=counts), None, memos
             )
         for outcome, weight, count in zip(outcomes, lesson.weights, counts, strict=True):
             learnt = self.learn(lesson._replace(weights=weight), outcome, count)
@@ -150,7 +150,7 @@ class Engine:
 
     def same(self, first: Outcome, second: Outcome) -> bool:
         """Whether two outcomes agree in everything that the model looks at."""
-        rows = self.observed(self._stack([first, second]))
+        rows = self.observed(self.stack([first, second]))
         return all(np.array_equal(x[0], x[1]) for x in jax.tree.leaves(rows))
 
     def observed(self, batch: Batch, where: Callable[[int], str] | None = None) -> Row:
@@ -167,6 +167,12 @@ class Engine:
             parts.append(kept)
         y, seen = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows.weight)], *parts)
         return rows._replace(y=y, seen=seen)
+
+    def stack(self, outcomes: list[Outcome]) -> Batch:
+        """Single outcomes as a table."""
+        parts = [(*encoded(self.problem, outcome), outcome.context) for outcome in outcomes]
+        actions, y, contexts = jax.tree.map(lambda *x: np.stack(x), *parts)
+        return Batch(0, actions, contexts, y, np.ones(len(outcomes), int))
 
     def _learn_row(
         self, lesson: Lesson, row: bytes, memo: float, count: float
@@ -189,11 +195,6 @@ class Engine:
 
     def _pack_simple(self, action: Any, y: float) -> bytes:
         return self._pack(Outcome(0, action, None, {self.problem.traced.outcomes[0]: np.array(y)}))
-
-    def _stack(self, outcomes: list[Outcome]) -> Batch:
-        parts = [(*encoded(self.problem, outcome), outcome.context) for outcome in outcomes]
-        actions, y, contexts = jax.tree.map(lambda *x: np.stack(x), *parts)
-        return Batch(0, actions, contexts, y, np.ones(len(outcomes), int))
 
     def _chunks(self, rows: Row) -> Any:
         count, width = len(rows.weight), self.problem.traced.size(self.problem.traced.outcomes)

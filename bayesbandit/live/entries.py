@@ -149,6 +149,20 @@ class Standing(NamedTuple):
         return {"setup": body} if entry.kind == "setup" else {}
 
 
+class Observations(NamedTuple):
+    """A posterior's state, and the rows that it rests on, through `Model.observed`."""
+
+    belief: Any
+    rows: Row | None
+    """The outcomes that wait no longer, in order of arrival, with counts as weights."""
+    dates: np.ndarray
+    """Those of their decisions."""
+    kept: np.ndarray
+    """The share of each that a half-life has left."""
+    weighted: Row | None
+    """They and the evidence of waiting decisions, weighed as in the posterior."""
+
+
 def encoded(problem: Problem, outcome: Outcome) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """An outcome's action, and its values in the sites' shapes."""
     actions = problem.actions

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from bayesbandit.live.ageing import ageing, decision_dates, outcome_date, table_dates, today
+from bayesbandit.live.ageing import Ageing, ageing, decision_dates, outcome_date, table_dates, today
 from bayesbandit.live.engine import Engine, Learnt, Lesson
-from bayesbandit.live.entries import Batch, Decided, Entry, Outcome, Remark, Standing
+from bayesbandit.live.entries import Batch, Decided, Entry, Observations, Outcome, Remark, Standing
 from bayesbandit.live.ledger import Ledger
 from bayesbandit.live.loads import load_of
-from bayesbandit.live.waiting import Waiting, with_delays
+from bayesbandit.live.waiting import Evidence, Waiting, with_delays
+from bayesbandit.modeling.model import Row
 from bayesbandit.policies.learner import Knowledge
 
 _STEPS_IN_WINDOW, _STEPS_IN_HALF_LIFE = 256, 64
@@ -88,7 +90,30 @@ class Follower:
             self._faded = _Cached(now.known, lag, known)
         return now._replace(known=self._faded.result, date=now.date + lag)  # type: ignore[union-attr]
 
-    def learnt(self, now: Standing) -> Iterator[tuple[Outcome | Batch, Any]]:
+    def observations(self, now: Standing, time: float) -> Observations:
+        """The posterior at this time, with the rows that it rests on."""
+        present, batches, dates = self.at(now, time), [], []
+        for single, run in groupby(self._learnt(now), lambda pair: isinstance(pair[0], Outcome)):
+            entries, own = zip(*run, strict=True)
+            batches += [self.engine.stack([*entries])] if single else entries
+            dates += own
+
+        def kept(dates: Any) -> Any:
+            if present.date is None:
+                return np.ones(np.shape(dates))
+            return self.problem.kept(present.date - dates)
+
+        rows, parts, dated = None, [], np.hstack([[], *dates])
+        if batches:
+            rows = _joined([*map(self.engine.observed, batches)])
+            parts.append(rows._replace(weight=rows.weight * kept(dated)))
+        if now.window is not None and (found := self._evidence(now, self._stepped(now, time))):
+            waiting = self.engine.observed(self.engine.stack(found[0].outcomes))
+            parts.append(waiting._replace(weight=found[0].weights * kept(found[1].date)))
+        weighted = _joined(parts) if parts else None
+        return Observations(present.known.belief, rows, dated, kept(dated), weighted)
+
+    def _learnt(self, now: Standing) -> Iterator[tuple[Outcome | Batch, Any]]:
         """The outcomes that a standing has learnt from, in order of arrival, with their dates."""
         then, first_held = Standing(None), math.inf
         for seq, entry in self._entries(0, now.seq):
@@ -101,25 +126,33 @@ class Follower:
             then = then.after(entry)
 
     def _with_waiting(self, now: Standing, time: float) -> Standing:
-        assert now.window is not None
-        waiting = self._waiting
-        if not (self.problem.posterior.exact and waiting.is_quick(now)):
-            time -= time % (now.window["seconds"] / _STEPS_IN_WINDOW)
+        time = self._stepped(now, time)
         settings = time, now.window, now.held
-        if not (_holds(self._partial, now.known, settings) and waiting.changed > time):
-            new, (places, shares) = now, waiting.shares(now, time)
-            if len(places):
-                dates = decision_dates(self.problem, now, *waiting.decisions(places))
-                kept, fade, date = ageing(self.problem, now.date, dates)
-                outcomes, weights, counts = waiting.evidence(now, time, places, shares, kept)
-                if outcomes:
-                    lesson = self._lesson(now, weights, fade)
-                    known = self._kept(self.engine.learn_all(lesson, outcomes, np.rint(counts)))
-                    new = now._replace(known=known, date=date)
-            self._partial = _Cached(now.known, settings, (new.known, new.date))
-            waiting.changed = math.inf
+        if not (_holds(self._partial, now.known, settings) and self._waiting.changed > time):
+            known, date = now.known, now.date
+            if found := self._evidence(now, time):
+                (outcomes, weights, counts), (_, fade, date) = found
+                lesson = self._lesson(now, weights, fade)
+                known = self._kept(self.engine.learn_all(lesson, outcomes, np.rint(counts)))
+            self._partial = _Cached(now.known, settings, (known, date))
+            self._waiting.changed = math.inf
         known, date = self._partial.result  # type: ignore[union-attr]
         return now._replace(known=known, date=date)
+
+    def _stepped(self, now: Standing, time: float) -> float:
+        assert now.window is not None
+        if self.problem.posterior.exact and self._waiting.is_quick(now):
+            return time
+        return time - time % (now.window["seconds"] / _STEPS_IN_WINDOW)
+
+    def _evidence(self, now: Standing, time: float) -> tuple[Evidence, Ageing] | None:
+        places, shares = self._waiting.shares(now, time)
+        if not len(places):
+            return None
+        dates = decision_dates(self.problem, now, *self._waiting.decisions(places))
+        aged = ageing(self.problem, now.date, dates)
+        evidence = self._waiting.evidence(now, time, places, shares, aged.weights)
+        return (evidence, aged) if evidence.outcomes else None
 
     def _hold(self, now: Standing) -> Standing:
         """Start holding outcomes back, from the oldest pending decision on."""
@@ -140,7 +173,7 @@ class Follower:
         return now if len(earlier) == len(settled) else self._relearn(now)
 
     def _relearn(self, now: Standing) -> Standing:
-        lessons = [*self.learnt(now._replace(seq=now.seq - 1))]
+        lessons = [*self._learnt(now._replace(seq=now.seq - 1))]
         now = now._replace(known=self.start().known, learnt=0, date=None)
         for entry, dates in lessons:
             if isinstance(entry, Batch):
@@ -186,6 +219,10 @@ class Follower:
 
     def _entries(self, after: int, last: int) -> Iterator[tuple[int, Entry]]:
         return enumerate(islice(self.ledger.since(after), last - after), after + 1)
+
+
+def _joined(parts: list[Row]) -> Row:
+    return jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
 
 def _holds(cached: _Cached | None, source: Knowledge, settings: Any) -> bool:

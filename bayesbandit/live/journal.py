@@ -4,6 +4,7 @@ import json
 import math
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from numbers import Real
@@ -36,7 +37,7 @@ class Settings(NamedTuple):
     """The source of learning: the one that the log began with, so that all its readers agree."""
     floor: float
     repeats: int | None
-    clock: Callable[[], float]
+    clock: Callable[[], float] | None
     read_only: bool
 
 
@@ -245,10 +246,12 @@ def setup(problem: Problem, settings: Settings) -> dict[str, Any]:
     return body
 
 
-def read_clock(clock: Callable[[], float]) -> float:
+def read_clock(clock: Callable[[], float] | None) -> float:
     """A clock's time, if it is one."""
+    if clock is None:
+        return time.time()
     now = clock() if callable(clock) else clock
-    if callable(clock) and (type(now) is float or isinstance(now, Real)) and abs(float(now)) < 1e10:
+    if callable(clock) and isinstance(now, Real) and abs(float(now)) < 1e10:
         return float(now)
     raise ModelError(
         f"clock must be a function that gives seconds since 1970, as time.time does, not {now!r}."

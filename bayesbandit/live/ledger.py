@@ -15,8 +15,7 @@ from bayesbandit.errors import DataError
 from bayesbandit.live import codec
 from bayesbandit.live.arms import has_arms
 from bayesbandit.live.database import Database, Record
-from bayesbandit.live.entries import Batch, Decided, Entry, Outcome, encoded, rows_of
-from bayesbandit.modeling.model import Row
+from bayesbandit.live.entries import Batch, Decided, Entry, Outcome, encoded
 from bayesbandit.problem import Problem
 
 
@@ -98,11 +97,6 @@ class Ledger(ABC):
                 yield Batch(entry.id, action, context, y, np.ones(1, int))
             elif isinstance(entry, Batch):
                 yield entry
-
-    def rows(self) -> Row | None:
-        """All the outcomes, stacked, with counts as weights; not yet through `Model.observed`."""
-        rows = [rows_of(self.problem, batch) for batch in self.batches()]
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *rows) if rows else None
 
 
 class MemoryLedger(Ledger):

@@ -12,8 +12,7 @@ import numpy as np
 from bayesbandit.actions.arms import leaders
 from bayesbandit.errors import ModelError, SolverError
 from bayesbandit.live.arms import availability, entry_scales
-from bayesbandit.live.entries import Standing
-from bayesbandit.live.ledger import Ledger
+from bayesbandit.live.entries import Observations, Standing
 from bayesbandit.numerics.batching import stored
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.policies.base import check_number, evenly
@@ -35,8 +34,13 @@ SOLVED_DRAWS = 2**10
 class PosteriorView:
     """Summaries of the posterior as it now stands. Looking never changes later decisions."""
 
-    def __init__(self, now: Callable[[], Standing], ledger: Callable[[], Ledger]) -> None:
-        self._now, self._log = now, ledger
+    def __init__(
+        self,
+        problem: Callable[[], Problem],
+        now: Callable[[], Standing],
+        observations: Callable[[], Observations],
+    ) -> None:
+        self._problem, self._now, self._observations = problem, now, observations
 
     def __repr__(self) -> str:
         return f"Posterior({self.problem.inference.name}, {self._now().absorbed} outcomes)"
@@ -44,7 +48,7 @@ class PosteriorView:
     @property
     def problem(self) -> Problem:
         """The agent's problem."""
-        return self._ledger.problem
+        return self._problem()
 
     def mean(self) -> dict[str, np.ndarray]:
         """Each parameter's mean, by site; exact if the posterior is."""
@@ -157,11 +161,7 @@ class PosteriorView:
         """The posterior, prior, data and predictions for ArviZ; see `live.export.to_arviz`."""
         from bayesbandit.live.export import to_arviz
 
-        return to_arviz(self.problem, self._belief(), self._ledger.rows(), **settings)
-
-    @property
-    def _ledger(self) -> Ledger:
-        return self._log()
+        return to_arviz(self.problem, self._observations(), **settings)
 
     def _belief(self) -> Any:
         return self._now().known.belief

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from live.experiments import Clock, clicks, roads, sql
+from live.experiments import Clock, click, clicks, roads, sql
 
 import bayesbandit as bb
 
@@ -288,3 +288,18 @@ def test_a_sampled_posterior_weighs_and_ages_as_an_exact_one():
     # Four standard errors of 200 effective particles.
     assert (abs(sampled_mean - mean) < 4 * std / np.sqrt(200)).all()
     np.testing.assert_allclose(sampled_std, std, 4 / np.sqrt(400))
+
+
+@pytest.mark.slow
+def test_the_export_and_the_check_see_outcomes_as_the_agent_does():
+    agent = bb.Agent(clicks(half_life=200), bb.Uniform(), seed=0, clock=(clock := Clock()))
+    made = agent.select_many(600)
+    for decision in made:
+        if click(decision):
+            agent.observe(decision.id, 1)
+    clock.time = 10
+    agent.expire(0, older_than=10)
+    agent.observe(agent.select_many(2)[1].id, 1)  # It waits.
+    weights = agent.posterior.to_arviz(draws=10, seed=0).constant_data["weight"]
+    np.testing.assert_allclose(weights, 0.5 ** ((601 - agent.history().id[:-1]) / 200))
+    assert bb.diagnostics.check(agent)["drift"].status == "ok"

@@ -118,13 +118,12 @@ def test_particles_weigh_rows_by_age():
         assert np.all(np.abs(posterior.std()["mean"] - std) < 4 * std / (2 * effective) ** 0.5)
 
 
-def test_a_row_of_many_trials_ages_earlier_rows_by_that_many():
+def test_totals_are_equally_old_and_age_earlier_rows_by_their_trials():
     problem = bb.Problem(beta()[0], bb.Arms(3), half_life=HALF_LIFE)
     agent = bb.Agent(problem, bb.Thompson(), seed=0)
     table = pd.DataFrame({"arm": [0, 1, 2], "y": [9, 0, 0], "n": [9, 6, 100_000]})
     agent.update_from(table[:2], action="arm", y="y", trials="n")
-    weights = 0.5 ** (np.arange(15) / HALF_LIFE)
-    law = stats.beta([2 + weights[6:].sum(), 2, 2], [3, 3 + weights[:6].sum(), 3])
+    law = stats.beta([2 + 9, 2, 2], [3, 3 + 6, 3])
     np.testing.assert_allclose(agent.posterior.mean()["theta"], law.mean(), rtol=1e-5)
 
     agent.update_from(table[2:], action="arm", y="y", trials="n")

@@ -16,8 +16,7 @@ from bayesbandit.errors import ModelError
 from bayesbandit.live.agent import Agent
 from bayesbandit.live.export.labels import action_names, element_name
 from bayesbandit.live.export.pointwise import can_simulate, scaled_sites
-from bayesbandit.live.export.rows import observed, rounds_of
-from bayesbandit.modeling.model import Row
+from bayesbandit.live.export.rows import rounds_of, take
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.policies.base import check_number
 from bayesbandit.problem import Problem
@@ -58,19 +57,21 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
     check_count("seed", seed, 0)
     check_number("level", level, 0.02, 0.5)
     problem, level, rng = agent.problem, float(level), np.random.default_rng(seed)
-    belief, rows = _snapshot(agent)
+    belief, rows, dates, _, weighted = agent._observations()
     if rows is None:
         return Report(0, level)
     with problem.precision():
-        rows, outcomes = observed(problem, rows), int(rows.weight.sum())
+        # In order of decision, or successes that were reported first would look like drift.
+        order = dates.argsort(kind="stable")
+        rows, dates, outcomes = take(rows, order), dates[order], int(rows.weight.sum())
         if len(rounds_of(rows, rng, 1).count) < 2:
             return Report(outcomes, level)
         rounds = rounds_of(rows, rng, _FEWEST_TRIALS)
         keys, model = jax.random.split(as_key(seed_words(seed)), 3), problem.traced
-        converged, distances = sampler(problem, belief, rows, keys[0])
+        converged, distances = sampler(problem, belief, weighted, keys[0])
         prior, residuals = conflict(problem, belief, keys[1], rng), None
         if can_simulate(model) and any(seen.any() for seen in rows.seen.values()):
-            ranks, fit = replayed(problem, rounds, keys[2], rng)
+            ranks, fit = replayed(problem, rounds, dates[rounds.sources], keys[2], rng)
             residuals = Residuals(ranks, rng)
             residuals = residuals if residuals.seen.any() else None
         share = level / (5 + (model.size(model.outcomes) > 1))
@@ -106,12 +107,6 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
     if scaled := scaled_sites(model):
         notes.append(f"The model is judged without the scale on {scaled[0]!r}.")
     return Report(outcomes, level, (converged, *findings), tuple(notes), plotted)
-
-
-def _snapshot(agent: Agent) -> tuple[Any, Row | None]:
-    """The agent's posterior and its rows, at one moment."""
-    with agent._lock, agent.problem.precision():
-        return agent.posterior._belief(), agent._ledger.rows()
 
 
 def _prior(problem: Problem, found: Conflict, residuals: Residuals | None, share: float) -> Finding:

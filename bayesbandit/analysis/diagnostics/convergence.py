@@ -17,7 +17,7 @@ MOST_RHAT, LEAST_ESS, MOST_DIVERGENT, MOST_DISTANCE = 1.05, 100, 0.01, 0.25
 
 
 def sampler(
-    problem: Problem, belief: Any, rows: Row, key: jax.Array
+    problem: Problem, belief: Any, rows: Row | None, key: jax.Array
 ) -> tuple[Finding, np.ndarray | None]:
     """The finding, and each element's distance between the agent's particles and new chains."""
     counts = {name: int(n) for name, n in problem.posterior.troubles(belief).items() if n}

@@ -132,7 +132,7 @@ class Replay:
 
 
 def replayed(
-    problem: Problem, rounds: Rounds, key: jax.Array, rng: np.random.Generator
+    problem: Problem, rounds: Rounds, dates: np.ndarray, key: jax.Array, rng: np.random.Generator
 ) -> tuple[Ranks, Fit]:
     """Every round is learnt from. In a large log, only evenly spaced ones are judged."""
     model, rows, counts = problem.traced, rounds.rows, rounds.count
@@ -146,7 +146,8 @@ def replayed(
     most = min(_MOST_DRAWN // model.size(model.drawn), _MOST_KEPT // width) // POOL
     judged = np.zeros(total, bool)
     judged[np.linspace(0, total - 1, min(total, max(most, 100), MOST_JUDGED)).astype(int)] = True
-    shares, fades = _weights(problem, rounds)
+    shares = _shares(rounds)
+    fades = None if problem.half_life is None else problem.lost(np.diff(dates, prepend=dates[0]))
     keys = jax.random.split(key, 4)
     room = (
         0 if replay.posterior.exact else 1 << (max(total * shares.shape[1], 512) - 1).bit_length()
@@ -177,7 +178,7 @@ def replayed(
     if fades is not None:
         state, skipped = replay.start(keys[0], room), np.zeros(total, bool)
         for own in blocks(np.arange(total)):
-            state = advance(state, own, skipped, _shares(rounds), np.zeros_like(fades))[0]
+            state = advance(state, own, skipped, shares, np.zeros_like(fades))[0]
     parameters, fits = replay.sample(keys[2], state), []
     for own in blocks(np.flatnonzero(judged)):
         some = take(rows, np.resize(own, replay.size))
@@ -248,13 +249,3 @@ def _shares(rounds: Rounds) -> np.ndarray:
     """Each round's weight, or its successes' and failures'."""
     counts, hits = rounds.count, rounds.successes
     return (counts[:, None] if hits is None else np.stack([hits, counts - hits], 1)).astype(float)
-
-
-def _weights(problem: Problem, rounds: Rounds) -> tuple[np.ndarray, np.ndarray | None]:
-    """The shares as the agent ages them, and what older rounds lose to each."""
-    counts, shares = rounds.count, _shares(rounds)
-    if problem.half_life is None:
-        return shares, None
-    lengths, which = np.unique(counts, return_inverse=True)
-    ages, fades = zip(*(problem.ageing(n[None]) for n in lengths), strict=True)
-    return shares * np.array(ages)[which] / counts[:, None], np.array(fades)[which]

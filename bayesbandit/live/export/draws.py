@@ -62,12 +62,10 @@ def nuts_settings(problem: Problem, **changes: Any) -> NUTS:
 
 
 def chains_on(problem: Problem, rows: Row | None, key: jax.Array, settings: NUTS) -> Chains:
-    """NUTS on observed rows, faded as the agent fades them. Few lengths of log are compiled.
+    """NUTS on observed rows with their weights. Few lengths of log are compiled.
 
     With discrete parameters each chain is a new run of the agent's SMC, and has no `sample_stats`.
     """
-    if rows is not None:
-        rows = rows._replace(weight=problem.ageing(rows.weight)[0])
     if _sampled(problem)[1].target.coordinates.discrete:
         return _reruns(problem, rows, key, settings.chains, settings.draws)
     if rows is not None:

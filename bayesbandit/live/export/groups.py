@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from bayesbandit.errors import BanditWarning, ModelError
+from bayesbandit.live.entries import Observations
 from bayesbandit.live.export import draws as sources
 from bayesbandit.live.export.labels import action_axes, action_names
 from bayesbandit.live.export.pointwise import Pointwise
-from bayesbandit.live.export.rows import Rounds, observed, rounds_of
+from bayesbandit.live.export.rows import Rounds, rounds_of
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.problem import Problem
@@ -29,8 +30,7 @@ _SAMPLES = ("chain", "draw")
 
 def to_arviz(
     problem: Problem,
-    belief: Any,
-    rows: Row | None,
+    observations: Observations,
     *,
     seed: int | None = None,
     chains: int = 4,
@@ -61,10 +61,10 @@ def to_arviz(
     check_count("chains", chains, 1)
     check_count("draws", 1 if draws is None else draws, 1)
     model, rng = problem.traced, np.random.default_rng(seed)
+    belief, rows = observations.belief, observations.rows
     with problem.precision():
         keys, rounds, entries = jax.random.split(as_key(seed_words(seed)), 3), None, 0
         if rows is not None:
-            rows = observed(problem, rows)
             rounds = rounds_of(
                 rows, rng, np.inf if rows.weight.sum() <= MOST_SEPARATE_TRIALS else 1
             )
@@ -84,7 +84,7 @@ def to_arviz(
                 warmup=warmup,
                 target_acceptance=target_acceptance,
             )
-            run = sources.chains_on(problem, rows, keys[0], settings)
+            run = sources.chains_on(problem, observations.weighted, keys[0], settings)
             sampler = "NUTS" if run.sample_stats else "SMC"
             flat = {n: x.reshape(chains * draws, *x.shape[2:]) for n, x in run.draws.items()}
             stats = {name: (_SAMPLES, x) for name, x in run.sample_stats.items()}
@@ -100,7 +100,7 @@ def to_arviz(
         }
         groups["prior"] = layout.parameters(sources.prior_draws(problem, keys[1], draws), 1)
         if rounds is not None:
-            groups |= layout.data(rounds)
+            groups |= layout.data(rounds, observations.kept[rounds.sources])
             if pointwise:
                 groups |= layout.predictions(
                     rounds, *Pointwise.of(problem)(keys[2], rng, flat, rounds)
@@ -165,7 +165,7 @@ class _Layout:
             }
         )
 
-    def data(self, rounds: Rounds) -> dict[str, "xr.Dataset"]:
+    def data(self, rounds: Rounds, kept: np.ndarray) -> dict[str, "xr.Dataset"]:
         rows, given = rounds.rows, self.model.contexts.unpack(rounds.rows.context)
         y = rows.y if rounds.successes is None else dict.fromkeys(rows.y, rounds.successes)
         columns = {n if n == "context" else f"context_{n}": x for n, x in given.items()}
@@ -174,7 +174,7 @@ class _Layout:
         if rounds.successes is not None:
             columns["trials"] = rounds.count
         if self.problem.half_life:
-            columns["weight"] = self.problem.ageing(rounds.count)[0] / rounds.count
+            columns["weight"] = kept
         constants: dict[str, Any] = {
             name: (("row", *(f"{name}_dim_{axis}" for axis in range(x.ndim - 1))), x)
             for name, x in columns.items()

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesbandit.inference.base import pad
 from bayesbandit.modeling.model import Row
 from bayesbandit.problem import Problem
 
@@ -19,6 +18,8 @@ class Rounds:
     rows: Row
     successes: np.ndarray | None
     """Set if some rounds are many Bernoulli trials. Every row's `y` is then 1."""
+    sources: np.ndarray
+    """The place of each round among the rows that it was made from."""
 
     @property
     def count(self) -> np.ndarray:
@@ -41,16 +42,6 @@ def joined(parts: list[Any], count: int) -> Any:
     return jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)
 
 
-def observed(problem: Problem, rows: Row) -> Row:
-    """A ledger's rows, through `Model.observed`."""
-    model, count = problem.traced, len(rows.weight)
-    size = max(1, min(1024, 2**20 // model.size(model.outcomes)))
-    see = compiled(problem, "observed", jax.vmap(lambda row: model.observed(row)[2:4]))
-    parts = [see(pad(take(rows, slice(i, i + size)), size)) for i in range(0, count, size)]
-    y, seen = joined(parts, count)
-    return rows._replace(y=y, seen=seen)
-
-
 def rounds_of(rows: Row, rng: np.random.Generator, fewest: float) -> Rounds:
     """Undo the splitting of a table's successes and trials into a row of ones and a row of zeros.
 
@@ -59,7 +50,7 @@ def rounds_of(rows: Row, rng: np.random.Generator, fewest: float) -> Rounds:
     """
     counts = rows.weight.astype(np.int64)
     if (counts == 1).all():
-        return Rounds(rows, None)
+        return Rounds(rows, None, np.arange(len(counts)))
     ((name, y),) = rows.y.items()
     follows = (y[:-1] == 1) & (y[1:] == 0) & (counts[:-1] + counts[1:] > 2)
     for given in jax.tree.leaves((rows.action, rows.context)):
@@ -73,5 +64,5 @@ def rounds_of(rows: Row, rng: np.random.Generator, fewest: float) -> Rounds:
     successes = np.where(whole[line], hits[line], order < hits[line])
     rows = take(rows, first[line])._replace(weight=np.where(whole, trials, 1.0)[line])
     if not whole.any():
-        return Rounds(rows._replace(y={name: successes.astype(y.dtype)}), None)
-    return Rounds(rows._replace(y={name: np.ones(len(line), y.dtype)}), successes)
+        return Rounds(rows._replace(y={name: successes.astype(y.dtype)}), None, first[line])
+    return Rounds(rows._replace(y={name: np.ones(len(line), y.dtype)}), successes, first[line])
