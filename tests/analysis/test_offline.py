@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from bayesbandit.analysis.offline import evaluate
 from bayesbandit.errors import BanditWarning, DataError
@@ -49,6 +50,7 @@ def test_the_uniform_policy_on_the_thompson_click_log(shared):
     assert result.value["ipw"] == pytest.approx(0.00300863, abs=5e-9)
     assert result.value["snipw"] == pytest.approx(0.00318942, abs=5e-9)
     assert result.ess["dr"] == pytest.approx(655.71, abs=5e-3)
+    assert (result.lower < 0.0046).all() and (result.upper > 0.0046).all()  # As in random_men.csv.
     assert result.lower["ipw"] < result.value["dr"] < result.upper["ipw"]
 
 
@@ -67,13 +69,47 @@ def test_intervals_cover(form):
     assert (covered / runs).between(0.92, 0.98).all(), covered / runs
 
 
-def test_on_policy_it_is_students_interval():
-    from scipy import stats
+@pytest.mark.parametrize(("k", "n"), [(1, 2000), (4, 2000), (17, 40), (39, 40), (30, 10**9)])
+def test_on_policy_it_is_clopper_and_pearsons_interval(k, n):
+    exact = stats.beta.ppf([0.025, 0.975], [k, k + 1], [n - k + 1, n - k])
+    result = evaluate(
+        pd.DataFrame([{"arm": 0, "y": k, "n": n, "p": 1}]), {0: 1}, trials="n", **NAMES
+    )
+    ends = result.loc[["ipw", "snipw"], ["lower", "upper"]]
+    np.testing.assert_allclose(ends, [exact] * 2, atol=0.002 * np.ptp(exact))
 
-    log = clicks(0, 40)
-    interval = stats.ttest_1samp(log.y, 0).confidence_interval(0.8)
-    result = evaluate(log, log.p, level=0.8, **NAMES)
-    np.testing.assert_allclose(result.loc[["ipw", "snipw"], ["lower", "upper"]], [interval] * 2)
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Every reward", "ignore:Poor overlap")
+@pytest.mark.parametrize("kind", ["rare clicks", "rare failures", "rare sales", "skewed logger"])
+def test_intervals_cover_rare_rewards(kind):
+    runs, covered, rate = 150, 0, 0.002
+    logger = (0.9, 0.08, 0.02) if kind == "skewed logger" else (0.5, 0.3, 0.2)
+    for seed in range(runs):
+        log, rng = clicks(seed, 2000, logger), np.random.default_rng([1, seed])
+        y = 1.0 * (rng.random(2000) < rate)
+        y, truth = (1 - y, 1 - rate) if kind == "rare failures" else (y, rate)
+        y, truth = (
+            (y * rng.uniform(10, 50, 2000), 30 * rate) if kind == "rare sales" else (y, truth)
+        )
+        result = evaluate(log.assign(y=y), TARGET, **NAMES)
+        covered += (result.lower <= truth) & (truth <= result.upper)
+    assert (covered / runs >= 0.95 - 3 * np.sqrt(0.95 * 0.05 / runs)).all(), covered / runs
+
+
+@pytest.mark.filterwarnings("ignore:Every reward", "ignore:Poor overlap")
+@given(st.integers(0, 10**6), st.integers(10, 200), st.floats(0, 1), st.sampled_from([-3, 0, 100]))
+def test_results_are_ordered_and_within_the_rewards_range(seed, n, rate, low):
+    y = low + np.r_[0, 1, np.random.default_rng([1, seed]).random(n - 2) < rate]
+    result = evaluate(clicks(seed, n).assign(y=y), TARGET, **NAMES)
+    steps = np.diff(result[["lower", "value", "upper"]], prepend=low, append=low + 1)
+    assert (steps >= 0).all() and (width(result) > 0).any()
+
+
+def test_an_action_that_was_never_logged_may_earn_anything():
+    with pytest.warns(BanditWarning, match="never logged"):
+        result = evaluate(clicks(0, 20_000), {0: 0.7, "new": 0.3}, **NAMES)
+    np.testing.assert_allclose(result[["lower", "upper"]], [[0.14, 0.44]] * 3, atol=0.02)
 
 
 def test_context_narrows_dr():
@@ -88,7 +124,8 @@ def test_dr_survives_wrong_propensities():
     log, every, truth = contextual(0, 20_000)
     with pytest.warns(BanditWarning, match="propensities are wrong"):
         result = evaluate(log.assign(p=0.5), every, context=["x", "group"], **NAMES)
-    errors = abs(result.value - truth) / (width(result) / 3.92)
+    right = evaluate(log, every, context=["x", "group"], **NAMES)
+    errors = abs(result.value - truth) / (width(right) / 3.92)
     assert errors["dr"] < 4 < min(errors["ipw"], errors["snipw"])
 
 

@@ -39,6 +39,16 @@ def test_a_store_is_a_log_of_rewards(tmp_path):
             evaluate(path, {"1": 1})
 
 
+def test_pending_decisions_may_earn_anything():
+    agent = bb.Agent(clicks(), bb.Uniform(), seed=0)
+    for made in agent.select_many(600):
+        if made.id % 5 == 0 or made.action == "c":  # Only on "c" are failures reported.
+            agent.observe(made.id, made.id % 5 == 0)
+    with pytest.warns(bb.BanditWarning, match="pending|Poor overlap"):
+        result = evaluate(agent, {"a": 1})
+    assert (result.lower < 0.2).all()
+
+
 @pytest.mark.parametrize("store", [None, "log.db"])
 def test_an_arm_that_was_not_always_on_offer_gives_a_warning(store, tmp_path):
     def problem(*labels):

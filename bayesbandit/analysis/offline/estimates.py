@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from scipy.special import stdtrit
 
+from bayesbandit.analysis.offline.intervals import Terms
+from bayesbandit.analysis.offline.leakage import refuse_leakage
 from bayesbandit.analysis.offline.logs import Log, read_log
 from bayesbandit.analysis.offline.rewards import doubly_robust_terms, encode
 from bayesbandit.analysis.offline.stores import agent_target, read_settled
 from bayesbandit.analysis.offline.targets import Target, not_offered, read_target
 from bayesbandit.errors import BanditWarning, DataError
 from bayesbandit.live.agent import Agent
+from bayesbandit.live.posterior import PosteriorView
 from bayesbandit.live.tables import Columns, context_columns, read_contexts
 from bayesbandit.policies.base import Policy
 
@@ -48,11 +50,12 @@ def evaluate(
     - a mapping from action to probability, where actions left out have none;
     - a DataFrame of probabilities, with the log's rows and a column for each action;
     - the probability of each row's logged action, or the name of a column that holds it;
-    - an agent on arms, as it now stands. It does not learn from the log; for that, see `replay`.
+    - an agent on arms, as it now stands. One that has learnt from rows of the log is refused.
 
     The result has the rows `ipw`, `snipw` and `dr`, and the columns `value`, `lower` and `upper`
-    (an interval at `level`) and `ess`, the effective sample size. `dr` cross-fits a ridge
-    regression of the reward on the action and the `context` columns, over folds drawn from `seed`.
+    (an interval at `level`) and `ess`, the effective sample size. Values and intervals stay within
+    the range of the rewards. `dr` cross-fits a ridge regression of the reward on the action and
+    the `context` columns, over folds drawn from `seed`.
     Under the last form of target its model cannot use the action, so it needs right propensities
     as the others do. Poor overlap gives a `BanditWarning`.
     """
@@ -62,6 +65,8 @@ def evaluate(
         raise DataError(
             f"The target is a policy with no posterior. Give bb.Agent(problem, {target})."
         )
+    if isinstance(target, PosteriorView):
+        raise DataError("The target is a posterior with no policy. Give its agent.")
     parts, available = context, None
     if (settled := read_settled(log)) is not None:
         log, parts, available = settled.frame, settled.contexts, settled.frame.get("available")
@@ -92,15 +97,16 @@ def evaluate(
         model = target.problem.traced
         contexts = read_contexts(model, data.table, parts) if model.contexts else None
         chances = agent_target(target, data, contexts, available)
+        refuse_leakage(target, data, chances.action, contexts)
     else:
         chances = read_target(target, data)
     if settled is not None:
         chances = replace(chances, not_offered=not_offered(chances, data, settled.offers))
-    return _estimate(data, chances, columns, level, seed)
+    return _estimate(data, chances, columns, level, seed, settled.pending if settled else 0.0)
 
 
 def _estimate(
-    log: Log, target: Target, context: Sequence[str], level: float, seed: int
+    log: Log, target: Target, context: Sequence[str], level: float, seed: int, pending: Any
 ) -> pd.DataFrame:
     import pandas as pd
 
@@ -116,30 +122,44 @@ def _estimate(
     ess = log.count.sum() / np.average(relative**2, weights=log.count)
     if doubts := _overlap_faults(log, target, weight, ess):
         message = f"Poor overlap between the log and the target: {'; '.join(doubts)}."
-        warnings.warn(f"{message} The values and intervals may be far off.", BanditWarning, 3)
-    if np.ptp(rewards := log.y[weight > 0]) == 0:
-        message = f"Every reward that bears on the target is {rewards[0]:g}"
-        warnings.warn(f"{message}, so the intervals may be far too narrow.", BanditWarning, 3)
+        warnings.warn(f"{message} The values may be far off.", BanditWarning, 3)
+    low, high = log.ends
+    if np.ptp(log.y) == 0:
+        message = f"Every reward in the log is {log.y[0]:g}, so the intervals take rewards"
+        warnings.warn(f"{message} to lie from {low:g} to {high:g}.", BanditWarning, 3)
 
-    normalised = np.average(relative * log.y, weights=log.count)
+    corners = np.outer([weight.min(), weight.max()], log.ends)
     estimates = {
-        "ipw": _mean(weight * log.y, log.count),
-        # The error of a ratio, by the delta method.
-        "snipw": _mean(normalised + relative * (log.y - normalised), log.count),
-        "dr": _mean(*doubly_robust_terms(log, target, features, seed)),
+        "ipw": Terms(weight * log.y, np.ones(len(weight)), log.count, corners.min(), corners.max()),
+        "snipw": Terms(log.y, weight, log.count, low, high),
+        "dr": doubly_robust_terms(log, target, features, seed),
     }
-    value, error = np.array(list(estimates.values())).T
-    reach = error * stdtrit(max(ess - 1, 1), (1 + level) / 2)
-    return pd.DataFrame(
-        {"value": value, "lower": value - reach, "upper": value + reach, "ess": ess},
-        index=pd.Index(list(estimates), name="estimator"),
-    )
+    ends = {
+        name: np.array(terms.interval(level, 1.0 if log.discrete else 0.5))
+        for name, terms in estimates.items()
+    }
+    # The target's choices that the log says nothing of may earn any reward, as may pending ones.
+    unseen = sum(target.unseen.values()) + sum(target.not_offered.values())
+    if unseen := min(max(unseen, 1 - _mean_weight(log, weight)), 1):
+        ends["ipw"] += unseen * np.array(log.ends)
+        ends["snipw"] = ends["dr"] = (1 - unseen) * ends["snipw"] + unseen * np.array(log.ends)
+    settled, table = 1 / np.average(np.ones(len(weight)) + pending, weights=weight * log.count), {}
+    for name, terms in estimates.items():
+        lower, upper = settled * ends[name] + (1 - settled) * np.array(log.ends)
+        value = terms.mean()
+        table[name] = [*np.clip([value, min(lower, value), max(upper, value)], low, high), ess]
+    columns = ["value", "lower", "upper", "ess"]
+    return pd.DataFrame.from_dict(table, "index", columns=columns).rename_axis("estimator")
 
 
-def _mean(terms: np.ndarray, count: np.ndarray) -> tuple[float, float]:
-    """The mean of terms that each occur `count` times, and its standard error."""
-    mean = np.average(terms, weights=count)
-    return mean, np.sqrt(np.average((terms - mean) ** 2, weights=count) / (count.sum() - 1))
+def _mean_weight(log: Log, weight: np.ndarray) -> float:
+    """The weights' mean, or 1 if it is within chance of that.
+
+    It is 1 if the propensities are right and the log can take every action needed.
+    """
+    mean = np.average(weight, weights=log.count)
+    error = np.sqrt(np.average((weight - mean) ** 2, weights=log.count) / (log.count.sum() - 1))
+    return float(mean) if abs(mean - 1) > max(4 * error, 1e-4) else 1.0
 
 
 def _overlap_faults(log: Log, target: Target, weight: np.ndarray, ess: float) -> list[str]:
@@ -158,9 +178,7 @@ def _overlap_faults(log: Log, target: Target, weight: np.ndarray, ess: float) ->
     size = log.count.sum()
     if ess < max(min(100, size / 2), min(1000, size / 20)):
         faults.append(f"the effective sample size is {ess:.1f}, of {size:,.0f} decisions")
-    # Weights average 1 if the propensities are right and the log can take every action needed.
-    mean, error = _mean(weight, log.count)
-    if abs(mean - 1) > max(4 * error, 0.01):
+    if abs((mean := _mean_weight(log, weight)) - 1) > 0.01:
         faults.append(
             f"the weights average {mean:.3g} instead of 1, so the log lacks choices that the "
             "target makes, or the propensities are wrong"

@@ -33,6 +33,17 @@ class Log:
     y: np.ndarray
     count: np.ndarray
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The rewards' range. Rewards that are all equal are taken as successes or failures."""
+        low, high = self.y.min(), self.y.max()
+        return (low, high) if low < high else (min(low, 0.0), max(high, 0.0) if high else 1.0)
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the rewards repeat, as clicks, ratings and rare sales do."""
+        return bool(2 * len(np.unique(self.y)) <= self.count.sum())
+
 
 def read_log(
     source: Any, *, action: str, y: str, propensity: str, trials: str | None, others: Sequence[str]

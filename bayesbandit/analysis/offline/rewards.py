@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from bayesbandit.analysis.offline.intervals import Terms
 from bayesbandit.analysis.offline.logs import Log, require
 from bayesbandit.analysis.offline.targets import Target
 from bayesbandit.errors import DataError
@@ -38,10 +39,8 @@ def encode(table: Table, context: Sequence[str]) -> sparse.csr_array:
     return sparse.hstack(blocks, format="csr")
 
 
-def doubly_robust_terms(
-    log: Log, target: Target, features: sparse.csr_array, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Terms whose mean is the estimate, and how many decisions each stands for.
+def doubly_robust_terms(log: Log, target: Target, features: sparse.csr_array, seed: int) -> Terms:
+    """Terms whose mean is the estimate.
 
     A term is the model's value of the target plus the weighted error of the model on the logged
     action. No decision is scored by a model that has seen it.
@@ -50,23 +49,26 @@ def doubly_robust_terms(
     dealt = np.random.default_rng(seed).multinomial(log.count.astype(np.int64), shares)
     x, action = features[log.row], target.action[log.row]
     weight = (target.logged / log.propensity)[log.row]
-    terms, counts = [], []
+    terms, counts, corners, discrete = [], [], [], log.discrete
     for held in dealt.T:
-        test = np.flatnonzero(held)
-        x_test, train = x[test], log.count - held
+        test, train = np.flatnonzero(held), log.count - held
         if target.every is None:
             # The other actions' probabilities are unknown, so the model cannot tell them apart.
-            value = predicted = x_test @ _pooled(x, log.y, train * weight / weight.mean())
+            value = predicted = x @ _pooled(x, log.y, train * weight / weight.mean())
         else:
-            pooled = _pooled(x, log.y, train)
-            own = _by_action(x, log.y - x @ pooled, train, action, target.every.shape[1])
-            common = x_test @ pooled
-            predicted = common + x_test.multiply(own[action[test]]).sum(axis=1)
-            every = target.every if len(target.every) == 1 else target.every[log.row[test]]
-            value = common + x_test.multiply(every @ own).sum(axis=1)
-        terms.append(value + weight[test] * (log.y[test] - predicted))
+            common = x @ _pooled(x, log.y, train)
+            own = _by_action(x, log.y - common, train, action, target.every.shape[1])
+            predicted = common + x.multiply(own[action]).sum(axis=1)
+            mixed = target.every @ own
+            value = common + x.multiply(mixed if len(mixed) == 1 else mixed[log.row]).sum(axis=1)
+        scored = value + weight * (log.y - predicted)
+        terms.append(scored[test])
         counts.append(held[test])
-    return np.concatenate(terms), np.concatenate(counts)
+        # Any row could have fallen in this fold, and where rewards repeat, with any reward.
+        could = value + weight * np.subtract.outer(log.ends, predicted) if discrete else scored
+        corners += [could.min(), could.max()]
+    count = np.concatenate(counts)
+    return Terms(np.concatenate(terms), np.ones(len(count)), count, min(corners), max(corners))
 
 
 def _pooled(x: sparse.csr_array, y: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -30,6 +30,8 @@ class Settled(NamedTuple):
     """Those columns, by the part of the context that they hold."""
     offers: list[frozenset[Any] | None]
     """On arms, those that each decision chose among."""
+    pending: np.ndarray
+    """For each decision, the number left out as pending for each one settled with its action."""
 
     @property
     def columns(self) -> list[str]:
@@ -58,6 +60,7 @@ def read_settled(log: Any) -> Settled | None:
     waiting = frame["status"] == "pending"
     if waiting.all():
         raise DataError("No decision in the log has an outcome yet.")
+    pending = np.zeros((~waiting).sum())
     if waiting.mean() > 0.01:
         warnings.warn(
             f"{waiting.sum():,} of {len(frame):,} decisions are pending, and were left out. If "
@@ -65,6 +68,8 @@ def read_settled(log: Any) -> Settled | None:
             BanditWarning,
             3,
         )
+        share = waiting.groupby(pd.factorize(frame["action"])[0]).transform("mean")[~waiting]
+        pending = (share / (1 - share)).to_numpy()
     frame, contexts = frame[~waiting], {}
     numbers: dict[str, Any] = {}
     if "context" in frame:
@@ -76,7 +81,7 @@ def read_settled(log: Any) -> Settled | None:
             contexts[name] = [f"context:{name}:{i}" for i in range(values.shape[1])]
             numbers |= dict(zip(contexts[name], values.T, strict=True))
     frame = pd.concat([frame, pd.DataFrame(numbers, frame.index)], axis=1)
-    return Settled(frame, contexts, [*map(offered.get, frame.index)])
+    return Settled(frame, contexts, [*map(offered.get, frame.index)], pending)
 
 
 def agent_target(agent: Agent, log: Log, contexts: Any, available: Any) -> Target:

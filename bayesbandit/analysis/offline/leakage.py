@@ -1,0 +1,65 @@
+"""Refusing an agent that has learnt from the rows of the log that is to judge it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesbandit.analysis.offline.likeness import Rows, likeness, numbered
+from bayesbandit.analysis.offline.logs import Log
+from bayesbandit.errors import DataError, ModelError
+from bayesbandit.live.agent import Agent
+from bayesbandit.live.entries import rows_of
+from bayesbandit.policies.learner import Learner
+
+
+def refuse_leakage(agent: Agent, log: Log, action: np.ndarray, contexts: Any) -> None:
+    """Raise if the agent learnt from the log. `action` has each row's place among its arms."""
+    if not (agent.policy.uses_posterior or Learner(agent.problem, agent.policy).has_memory):
+        return
+    for logged, learnt, tables in _readings(agent, log, action, contexts):
+        if sign := likeness(logged, learnt, tables):
+            raise DataError(
+                f"The target has learnt from rows of this log: {sign}. It favours the actions "
+                "that were lucky there, so its value would come out too high. Evaluate it on rows "
+                "that it has not seen: split the log, and give one part to update_from and the "
+                "other to evaluate. For a policy that learns as it goes, use offline.replay."
+            )
+
+
+def _readings(
+    agent: Agent, log: Log, action: np.ndarray, contexts: Any
+) -> Iterator[tuple[Rows, Rows, list[slice]]]:
+    """The log, the history, and the tables in it; once for each thing that the log's y may be."""
+    problem, size = agent.problem, len(log.y)
+    with agent._lock, problem.precision():
+        if not (batches := list(agent._ledger.batches())):
+            return
+        rows = jax.tree.map(lambda *x: np.concatenate(x), *(rows_of(problem, b) for b in batches))
+        values = [np.reshape(y, (len(y), -1)).sum(axis=1) for y in rows.y.values()]
+        with suppress(ModelError):  # Not every reward can be observed.
+            values.append(np.asarray(jax.jit(jax.vmap(problem.rewards.of))(rows)))
+    sizes = [len(batch.counts) for batch in batches]
+    tables = [slice(end - n, end) for n, end in zip(sizes, np.cumsum(sizes), strict=True) if n > 1]
+    ids = np.concatenate([b.first_id + np.arange(n) for b, n in zip(batches, sizes, strict=True)])
+    indexed = log.index is not None and log.index.dtype.kind in "iu"
+    ids = np.r_[np.asarray(log.index)[log.row] if indexed else log.row, ids]
+    action, count = np.r_[action[log.row], rows.action], np.r_[log.count, rows.weight]
+    parts = zip(jax.tree.leaves(contexts), jax.tree.leaves(rows.context), strict=True)
+    columns = [np.concatenate([x[log.row], own]).reshape(len(ids), -1).T for x, own in parts]
+    situation = numbered(action, *(_rounded(x) for part in columns for x in part))
+    # An amount in the log may have been a plain success to the agent, or the other way round.
+    readings = [_rounded(np.r_[log.y, y]) for y in values]
+    codes = {(c := numbered(y)).tobytes(): c for x in readings for y in (x, x != 0)}
+    for y in codes.values():
+        both = Rows(ids, action, situation, y, count)
+        if np.ptp(y[:size]):
+            yield both.take(slice(size)), both.take(slice(size, None)), tables
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To a millionth of their range, since a file may have changed the last digits."""
+    values = np.nan_to_num(np.asarray(values, float))
+    return np.round(values / 2 ** np.ceil(np.log2(np.ptp(values) or 1) - 20))
