@@ -55,6 +55,9 @@ class ActionSpace(ABC):
     runs_per_block: int = 128
     """The most runs worth simulating at once; small where each solve is slow."""
 
+    fits_float32: bool = True
+    """Whether float32 holds the actions closely enough for a simulation."""
+
     @property
     def labels(self) -> Sequence[Hashable]:
         """A name for each score."""

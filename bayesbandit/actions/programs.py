@@ -75,7 +75,13 @@ class Programs:
         scale = self.scale[:size]
         pull = (point - self.centre[:size]) * scale / scale.max() ** 2
         shrink = 1 / max(1.0, np.abs(pull).max())
-        return self._checked(self._solve(self._nearest, shrink, shrink * pull, quadratic=True))
+        found = self._checked(self._solve(self._nearest, shrink, shrink * pull, quadratic=True))
+        if 1e-7 < np.abs(found[:size] - point).max() / scale.max() < 1e-3:
+            # Beside a wall, an error of 1e-8 in the squared distance is one of 1e-4 in the point.
+            target = (point - self.centre[:size]) / scale.max()
+            with suppress(NoAnswer):
+                return self._checked(self._solve(self._beside, target, quadratic=True))
+        return found
 
     def admits(self, point: np.ndarray, play: np.ndarray) -> bool:
         """Whether some z with this action breaks no row by more than moving z by `play` could."""
@@ -106,6 +112,14 @@ class Programs:
         weighted = cp.multiply(self.scale[:size] / self.scale[:size].max(), u[:size])
         distance = shrink * cp.sum_squares(weighted) - 2 * pull @ u[:size]
         return self._program(distance, self.scaled.constraints(u), u, u, shrink, pull)
+
+    def _beside(self) -> _Program:
+        import cvxpy as cp
+
+        size = self.scaled.size
+        u, target = self._variable(), cp.Parameter(size)
+        weighted = cp.multiply(self.scale[:size] / self.scale[:size].max(), u[:size])
+        return self._program(cp.norm(weighted - target), self.scaled.constraints(u), u, u, target)
 
     def _breach(self) -> _Program:
         import cvxpy as cp

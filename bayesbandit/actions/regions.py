@@ -15,6 +15,7 @@ from bayesbandit.actions.base import ActionSpace, Choice
 from bayesbandit.actions.branching import NoAnswer
 from bayesbandit.actions.conic import ConicSet, from_cvxpy, from_rows
 from bayesbandit.actions.direct import Ellipsoid, Listed, as_ellipsoid
+from bayesbandit.actions.host import from_words, to_words
 from bayesbandit.actions.programs import LOCK
 from bayesbandit.actions.simplex import Simplex
 from bayesbandit.actions.survey import survey
@@ -68,8 +69,12 @@ class Region(ActionSpace):
         self._half = (self._upper - self._lower) / 2
         self._extremes = self._distinct(found.points)
         # What a float32 solve can get wrong, and then what storing its answer can.
-        play = 1e-5 * found.programs.scale + 2.5e-7 * np.abs(found.programs.centre)
-        self._play = np.where(conic.whole, 0.0, play)
+        scale, reach = found.programs.scale, np.abs(found.programs.centre)
+        self._rough_play = np.where(conic.whole, 0.0, 1e-5 * scale + 2.5e-7 * reach)
+        most = np.where(found.lower < found.upper, 1e-3 * scale + 1e-15 * reach, np.inf)
+        self._play = np.minimum(self._rough_play, most)
+        beyond = conic.whole & (np.maximum(found.upper, -found.lower) > 2**24)
+        self.fits_float32 = not (beyond | (self._rough_play > most))[:size].any()
         self.runs_per_block = 8 if self._solver is None else 128 if conic.columns <= 32 else 16
 
     def __repr__(self) -> str:
@@ -178,9 +183,11 @@ class Region(ActionSpace):
             entry = beyond.argmax()
             raise DataError(
                 f"The action is outside the region: entry {entry} is {point[entry]}, and must be "
-                f"between {self._lower[entry]:.7g} and {self._upper[entry]:.7g}."
+                f"between {self._lower[entry]:.12g} and {self._upper[entry]:.12g}."
             )
-        if not self._programs.admits(point, self._play):
+        with np.errstate(over="ignore"):  # An entry that is a float32 may have been rounded to it.
+            rounded = np.pad(point == point.astype(np.float32), (0, len(self._play) - self.size))
+        if not self._programs.admits(point, np.where(rounded, self._rough_play, self._play)):
             raise DataError(f"The action {point} is outside the region: it breaks a constraint.")
         return point
 
@@ -216,17 +223,15 @@ class Region(ActionSpace):
         return Choice(action, warm, failed=failed | ~finite)
 
     def _ask_cvxpy(self, scores: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # Floats cross as 32-bit words: the callback's thread does not see `jax.enable_x64()`.
-        words = jax.lax.bitcast_convert_type(jnp.stack([scores, noise]), jnp.uint32)
+        words = to_words(jnp.stack([scores, noise]))
         shapes = jax.ShapeDtypeStruct(words.shape[1:], jnp.uint32), jax.ShapeDtypeStruct((), bool)
         answer, failed = jax.pure_callback(self._on_host, shapes, words, vmap_method="sequential")
-        return jax.lax.bitcast_convert_type(answer, scores.dtype), failed
+        return jax.lax.bitcast_convert_type(answer, scores.dtype).reshape(self.size), failed
 
     def _on_host(self, words: Any) -> tuple[np.ndarray, np.bool_]:
         """The best action and whether the search failed, in which case the action is a filler."""
-        words = np.ascontiguousarray(words)
-        dtype = np.float64 if words.ndim == 3 else np.float32
-        scores, noise = words.view(dtype).reshape(2, self.size).astype(float)
+        given = from_words(words)
+        scores, noise = given.astype(float)
         gains = scores / (np.abs(scores).max() or 1.0) * self._half
         gains /= np.abs(gains).max() or 1.0
         gains += (_CURVED_JITTER if self._conic.cones else _JITTER) * noise
@@ -236,9 +241,9 @@ class Region(ActionSpace):
         except NoAnswer:
             point, failed = self._extremes[0], True
         with np.errstate(over="ignore"):
-            action = point.astype(dtype)
+            action = point.astype(given.dtype)
         lost = ~np.isfinite(action) | (self._conic.whole[: self.size] & (action != point))
-        return action.view(np.uint32).reshape(words.shape[1:]), failed | lost.any()
+        return action.view(np.uint32).reshape(self.size, -1), failed | lost.any()
 
 
 class Polytope(Region):

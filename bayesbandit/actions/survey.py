@@ -1,5 +1,7 @@
 """The bounding box of a set, and units in which solvers can be trusted on it."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +10,13 @@ import numpy as np
 from bayesbandit.actions.branching import NoAnswer
 from bayesbandit.actions.conic import EMPTY, ConicSet
 from bayesbandit.actions.programs import Programs
+from bayesbandit.actions.units import balance
 from bayesbandit.errors import ModelError
+
+_STRETCHES = 2.0 ** np.array([-14, 14, -28, 28, -42, 42])
+"""The first guess of a curved set's size may be far off, so these multiples are tried too."""
+
+_ZOOM, _PASSES = 1e-6, 6
 
 
 class Survey(NamedTuple):
@@ -23,35 +31,85 @@ class Survey(NamedTuple):
 
 def survey(conic: ConicSet) -> Survey:
     """Find the bounding box, and refuse a set that is empty or unbounded."""
-    given, conic = conic, _even_squares(conic, _guess_sizes(conic))
-    centre = np.zeros(conic.columns)
-    programs = Programs(conic, centre, _balance(conic, centre, np.full(conic.columns, np.nan)))
-    for _ in range(3):
-        lower, upper, points = _extent(programs, conic)
-        boxed = np.isfinite(lower) & np.isfinite(upper)
-        low, high = (np.where(boxed, bound, points.mean(axis=0)) for bound in (lower, upper))
-        centre, half = (low + high) / 2, (high - low) / 2
-        noise = (1e-7 if conic.cones else 1e-11) * programs.scale + 1e-14 * np.abs(centre)
-        wide = half > noise
-        # Solvers' tolerances are absolute, so a box found in unsuitable units is found again.
-        ratio = (half / programs.scale)[wide & ~conic.whole]
-        conic = _even_squares(given, np.abs(points).max(axis=0))
-        programs = Programs(conic, centre, _balance(conic, centre, np.where(wide, half, np.nan)))
-        if ((ratio > 0.02) & (ratio < 1e3)).all():
-            break
-    fixed = boxed & ~wide
-    return Survey(programs, np.where(fixed, centre, lower), np.where(fixed, centre, upper), points)
+    origin, unknown = np.zeros(conic.columns), np.full(conic.columns, np.nan)
+    first = _in_units(conic, origin, unknown)
+    try:
+        return _settle(conic, first)
+    except ModelError:
+        guess = np.where(np.arange(conic.columns) < conic.size, first.scale, np.nan)
+        for stretch in _STRETCHES if conic.cones and not conic.whole.any() else ():
+            with suppress(ModelError):
+                found = _settle(conic, _in_units(conic, origin, stretch * guess))
+                if (found.lower < found.upper)[: conic.size].any():
+                    return found
+        raise
 
 
-def _extent(programs: Programs, conic: ConicSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _settle(conic: ConicSet, programs: Programs) -> Survey:
+    """Find the box again and again, until it is found in units that suit it."""
+    # Only the simplex method needs bounds on auxiliary entries.
+    columns = range(conic.columns if conic.is_polyhedron else conic.size)
+    for _ in range(_PASSES):
+        found = _extent(programs, columns)
+        centre, half = _box(found, programs.scale)
+        fixed = np.isfinite(found.upper - found.lower) & np.isnan(half)
+        if (unsure := fixed & ~conic.whole).any():
+            close = _ZOOM * np.maximum(programs.scale, np.abs(centre))
+            half[unsure] = _closer_look(conic, centre, np.where(unsure, close, half), unsure)
+        ratio, shift = np.array([half, np.abs(centre - programs.centre)]) / programs.scale
+        programs = _in_units(conic, centre, half)
+        if not ((ratio < 0.02) | (ratio + shift > 1e3))[~conic.whole].any():
+            lower, upper = (np.where(fixed, centre, end) for end in (found.lower, found.upper))
+            return Survey(programs, lower, upper, found.points)
+    raise ModelError("The region could not be bounded: its size changes with the solver's units.")
+
+
+def _closer_look(
+    conic: ConicSet, centre: np.ndarray, scale: np.ndarray, unsure: np.ndarray
+) -> np.ndarray:
+    """Half the widths of entries that seemed to have none, or NaN where that still seems so."""
+    programs = _in_units(conic, centre, scale)
+    try:
+        found = _extent(programs, np.flatnonzero(unsure))
+    except ModelError as error:
+        if str(error) == EMPTY:
+            raise
+        return np.full(unsure.sum(), np.nan)  # A set with no inside can stall the solver.
+    # A row passes the noise of its larger terms on to its smaller ones.
+    inverse = abs(programs.scaled.A)
+    inverse.data = 1 / inverse.data
+    return _box(found, programs.scale * inverse.max(axis=0).toarray().ravel())[1][unsure]
+
+
+def _in_units(conic: ConicSet, centre: np.ndarray, half: np.ndarray) -> Programs:
+    """With the scales in `half` where they are not NaN."""
+    if not conic.cones:
+        return Programs(conic, centre, balance(conic, centre, np.where(conic.whole, 1, half))[1])
+    # A huge idle limit stalls Clarabel, so it is brought nearer, yet still far beyond the box.
+    rows, b = slice(conic.equalities, conic.equalities + conic.inequalities), conic.b.copy()
+    b[rows] = np.fmin(b[rows], conic.A[rows] @ centre + 1e4 * (abs(conic.A[rows]) @ half))
+    evened, scale = balance(replace(conic, b=b), centre, half)
+    return Programs(evened, centre, scale)
+
+
+def _box(found: Survey, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre, and half of each width; NaN if that is unknown or within the solver's noise."""
+    boxed = np.isfinite(found.upper - found.lower)
+    low, high = (np.where(boxed, x, found.points.mean(axis=0)) for x in (found.lower, found.upper))
+    centre, half = (low + high) / 2, (high - low) / 2
+    noise = (1e-7 if found.programs.scaled.cones else 1e-11) * unit + 1e-14 * np.abs(centre)
+    return centre, np.where(half > noise, half, np.nan)
+
+
+def _extent(programs: Programs, columns: Iterable[int]) -> Survey:
+    conic = programs.scaled
     try:
         points = [programs.maximise(np.zeros(conic.columns))]
     except NoAnswer as error:
         reason = f"The region could not be checked. {error}"
         raise ModelError(EMPTY if error.status.startswith("infeasible") else reason) from error
     ends, trouble = np.full((2, conic.columns), np.inf), None
-    # Only the simplex method needs bounds on auxiliary entries.
-    for column in range(conic.columns if conic.is_polyhedron else conic.size):
+    for column in columns:
         for side, sign in enumerate((-1.0, 1.0)):
             try:
                 points.append(programs.maximise(sign * np.eye(1, conic.columns, column)[0]))
@@ -66,66 +124,4 @@ def _extent(programs: Programs, conic: ConicSet) -> tuple[np.ndarray, np.ndarray
                 trouble = error if column < conic.size else trouble
     if trouble:
         raise ModelError(f"The region could not be bounded. {trouble}") from trouble
-    return 0.0 - ends[0], ends[1], np.array(points)
-
-
-def _balance(conic: ConicSet, centre: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Fill the NaNs in `known` with column scales that bring the entries of [A, b] near to one.
-
-    Row and column factors are fitted to the logarithms of the entries by least squares.
-    """
-    known = np.append(np.where(conic.whole, 1.0, known), 1.0)
-    free = np.isnan(known)
-    A, b = conic.A.tocoo(), conic.b - conic.A @ centre
-    sides = np.flatnonzero(np.abs(b) > 1e-7 * (abs(conic.A) @ np.abs(centre)))
-    rows = conic.groups()[np.r_[A.row, sides]]
-    columns = np.r_[A.col, np.full(len(sides), conic.columns)]
-    logs = np.log2(np.abs(np.r_[A.data, b[sides]]))
-    fitted, weights = np.log2(np.where(free, 1.0, known)), np.ones(len(logs))
-
-    def means(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-        totals = np.bincount(labels, weights * values, count)
-        return totals / np.maximum(np.bincount(labels, weights, count), 1e-12)
-
-    for step in range(60):
-        misfit = logs + fitted[columns]
-        misfit -= means(rows, misfit, len(b))[rows]
-        shift = means(columns, misfit, len(known))
-        fitted -= np.where(free, shift - (shift[-1] if free[:-1].all() else 0.0), 0.0)
-        if step >= 20:
-            # Rounding dust and huge idle limits say nothing about units.
-            weights = 1 / np.maximum(1.0, np.abs(misfit) / 2) ** 2
-    return np.where(free, np.exp2(np.round(fitted)), known)[:-1]
-
-
-def _guess_sizes(conic: ConicSet) -> np.ndarray:
-    """The least value at which each entry alone would fill a linear row; infinite if none."""
-    linear = conic.A[: conic.equalities + conic.inequalities].tocoo()
-    limited = conic.b[linear.row] != 0
-    sizes = np.full(conic.columns, np.inf)
-    np.minimum.at(sizes, linear.col[limited], np.abs(conic.b[linear.row] / linear.data)[limited])
-    return sizes
-
-
-def _even_squares(conic: ConicSet, sizes: np.ndarray) -> ConicSet:
-    """The same set, in a form that solvers can handle when a square is far from one.
-
-    cvxpy writes `p q >= |w|^2` as a cone that starts with p + q and p - q, in which the smaller is
-    lost. Where p is constant, the two are evened, given the rough `sizes` of the entries of z.
-    """
-    from scipy.sparse import eye_array
-
-    mixing = eye_array(len(conic.b), format="lil")
-    for cone, at in conic.cone_rows():
-        if cone.kind != "second-order" or cone.rows < 3:
-            continue
-        pair = slice(at.start, at.start + 2)
-        (first, second), (one, two) = conic.A[pair].toarray(), conic.b[pair]
-        sign, used = -np.sign(first @ second), first != 0
-        p = one + sign * two
-        q = abs(one - sign * two) + 2 * np.abs(first[used]) @ sizes[used]
-        if used.any() and not (first + sign * second).any() and p > 0 and 0 < q < np.inf:
-            grow = 2 ** np.round(np.log2(q / p) / 2)
-            same, other = (grow + 1 / grow) / 2, sign * (grow - 1 / grow) / 2
-            mixing[pair, pair] = [[same, other], [other, same]]
-    return replace(conic, A=mixing.tocsr() @ conic.A, b=mixing @ conic.b)
+    return Survey(programs, 0.0 - ends[0], ends[1], np.array(points))

@@ -9,12 +9,16 @@ import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pytest
+from numpyro import sample
 
+import bayesbandit as bb
 from bayesbandit.actions.branching import NoAnswer
 from bayesbandit.actions.programs import Programs
 from bayesbandit.actions.regions import Polytope, Region
 from bayesbandit.errors import DataError, ModelError
+from bayesbandit.numerics.precision import precision
 
 WEIGHTS = np.array([2.0, 3.0, 4.0])
 LATTICE = np.array(list(itertools.product(range(-3, 4), repeat=3)))
@@ -106,6 +110,72 @@ def test_best_reaches_the_closed_form_and_is_accepted_back(name):
         space.encode(example)
 
 
+C = np.array([2.0, 1.0, -0.5])
+FAR = 1e8 + 0.3
+
+# Each set's constraints at a size k, its centre for k = 1, and the most of C @ x about that centre.
+SCALED = {
+    "square": (lambda x, k: [cp.sum_squares(x) <= 2 * k * x[0]], [1, 0, 0], np.linalg.norm(C)),
+    "root": (lambda x, k: [cp.norm(x) <= cp.sqrt(2 * k * x[0])], [1, 0, 0], np.linalg.norm(C)),
+    "idle": (
+        lambda x, k: [cp.sum_squares(x) <= 2 * k * x[0], x <= 1e9 * k],
+        [1, 0, 0],
+        np.linalg.norm(C),
+    ),
+    "powers": (lambda x, k: [cp.sum(x**4) <= k**4], [0, 0, 0], np.linalg.norm(C, 4 / 3)),
+    "logs": (lambda x, k: [cp.sum(cp.log(x)) >= 3 * np.log(k), x <= 2 * k], [0, 0, 0], 5.875),
+}
+
+# Each set's constraints on y = x - FAR, and the most of C @ y.
+SHIFTED = {
+    "box": (lambda y: [y >= 0, y <= 1, y[0] + y[1] <= 1.5], 2.5),
+    "thin box": (lambda y: [y >= 0, y <= 1e-4], 3e-4),
+    "ball": (lambda y: [cp.norm(y) <= 2], 2 * np.linalg.norm(C)),
+    "half ball": (lambda y: [cp.norm(y) <= 2, y[2] >= 0], 2 * 5**0.5),
+    "fixed entry": (lambda y: [cp.pnorm(y, 3) <= 1, y[2] == 0], np.linalg.norm(C[:2], 1.5)),
+}
+
+
+def best_in_float64(space):
+    with precision():
+        choice = jax.device_get(best(space, C[None]))
+    assert not choice.failed.any()
+    return space.encode(choice.action[0])
+
+
+@pytest.mark.parametrize("k", [1e-8, 5e4, pytest.param(1e12, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", SCALED)
+def test_a_curved_set_is_solved_in_any_units(name, k):
+    constraints, centre, most = SCALED[name]
+    x = cp.Variable(3)
+    action = best_in_float64(Region(x, constraints(x, k)))
+    assert C @ (action / k - centre) == pytest.approx(most, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", SHIFTED)
+def test_a_set_far_from_the_origin_keeps_its_shape(name):
+    constraints, most = SHIFTED[name]
+    x = cp.Variable(3)
+    space = Region(x, constraints(x - FAR))
+    action = best_in_float64(space)
+    assert C @ (action - FAR) == pytest.approx(most, rel=1e-5, abs=1e-7)
+    with pytest.raises(DataError, match="outside"):
+        space.encode(action + 0.05 * most)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("low", "whole"), [(FAR, False), (2**24, True)])
+def test_a_simulation_keeps_actions_that_float32_cannot_hold(low, whole):
+    def model(x):
+        w = sample("w", dist.Normal(1.0, 0.01))
+        sample("y", dist.Normal(w * (x[0] / 1e9 + x[1]), 1))
+
+    x = cp.Variable(2, integer=whole)
+    problem = bb.Problem(model, Region(x, [x >= np.array([low, 0]), x <= np.array([low + 3, 1])]))
+    result = bb.simulate(problem, bb.Greedy(), horizon=2, runs=1, trajectories=True)
+    np.testing.assert_allclose(result.action.values.reshape(2, 2) - [low, 0], [[3, 1]] * 2, 1e-6)
+
+
 @pytest.mark.parametrize("name", ["simplex", "matrix"])
 def test_float64_in_a_loop_from_two_threads(name):
     space, value = region(name), SETS[name][2]
@@ -158,6 +228,8 @@ def test_encode_refuses(name, point, message):
         ({}, lambda x: [cp.norm(x) <= 1, x[0] >= 2], "empty"),
         ({"integer": True}, lambda x: [x >= 0.2, x <= 0.8], "empty"),
         ({"integer": True}, lambda x: [cp.norm(x - 0.5) <= 0.6], "empty"),
+        ({}, lambda x: [cp.norm(x - 1e8) <= 1, x[0] >= 1e8 + 2], "empty"),
+        ({}, lambda x: [cp.square(x[0]) <= 1e5 * x[1]], "unbounded"),
         ({}, lambda x: [], "unbounded"),
         ({}, lambda x: [x >= 0, x[0] <= 1], "unbounded: entry 1 has no upper"),
         ({}, lambda x: [cp.abs(x[0]) <= 1], "unbounded: entry 1"),
@@ -230,6 +302,8 @@ def test_projection():
         inside = point / max(1, np.linalg.norm(point) / 2)
         np.testing.assert_allclose(region("ball").project(5 + point), 5 + inside, atol=1e-4)
         np.testing.assert_allclose(region("bounds").project(point), point.clip(-1, 2), atol=1e-6)
+    on_the_wall = 5 + np.array([1.2, 0, 1.6])
+    np.testing.assert_allclose(region("ball").project(on_the_wall), on_the_wall, rtol=0, atol=1e-6)
     with pytest.raises(ModelError, match="convex"):
         region("knapsack").project([0, 0, 0])
 
