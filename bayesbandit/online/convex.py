@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesbandit.actions.regions import Region
 from bayesbandit.errors import ModelError
+from bayesbandit.numerics.precision import precision
 from bayesbandit.online.checks import named, whole
 from bayesbandit.online.costs import CostSequence
 from bayesbandit.online.descent import BanditGradientDescent, GradientDescent, Plays
@@ -51,12 +52,12 @@ def minimize(
     entrants = named(learners, Descent, "GradientDescent(...) or BanditGradientDescent(...)")
     runs, seed, space = whole("runs", runs), whole("seed", seed, 0), as_domain(domain)
     plays = {name: learner.plays(costs, space, runs, seed) for name, learner in entrants.items()}
-    best = costs.comparator(space)
-    par = costs.values(np.broadcast_to(best, (costs.horizon, space.size)), np.arange(costs.horizon))
-
-    tallies = {}
-    for name, played in plays.items():
-        tallies[name] = _tally(played, par, runs, space.size, trajectories)
+    rounds, tallies = np.arange(costs.horizon), {}
+    with precision():  # The costs may be written in JAX.
+        best = costs.comparator(space)
+        par = costs.values(np.broadcast_to(best, (costs.horizon, space.size)), rounds)
+        for name, played in plays.items():
+            tallies[name] = _tally(played, par, runs, space.size, trajectories)
     attrs = {"horizon": costs.horizon, "runs": runs, "seed": seed, "comparator_cost": par.sum()}
     for name in ("dim", "diameter", "inner_radius", "outer_radius"):
         attrs[name] = getattr(space, name)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesbandit.actions.programs import LOCK
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.errors import DataError, ModelError, SolverError
 from bayesbandit.online.checks import frozen, reals, whole
 from bayesbandit.online.domains import Domain
-from bayesbandit.online.solving import ACCURACY, NUDGE, Tangent, level_method, probes, solve
+from bayesbandit.online.solving import ACCURACY, NUDGE, Grain, Tangent, level_method, probes, solve
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -77,9 +78,10 @@ class _FromData(CostSequence):
         _, self._distinct, self._kind, self._counts = np.unique(
             rows, axis=0, return_index=True, return_inverse=True, return_counts=True
         )
+        self._grains: dict[Domain, Grain] = {}
 
     def slope(self, point: np.ndarray, round: int, domain: Domain) -> np.ndarray:
-        stencil, step = _stencil(point, domain, round)
+        stencil, step = self._stencil(point, domain, round)
         ahead, behind = self.values(stencil[1:], np.full(2 * domain.dim, round)).reshape(2, -1)
         return (ahead - behind) / (2 * step) @ domain.basis
 
@@ -87,10 +89,26 @@ class _FromData(CostSequence):
         rng = np.random.default_rng(0)
 
         def tangent(point: np.ndarray, nudge: float) -> Tangent:
-            stencil, step = _stencil(point, domain, rng, nudge)
+            stencil, step = self._stencil(point, domain, rng, nudge)
             return stencil[0], self._total(stencil[0]), self._total_slope(stencil, step, domain)
 
-        return level_method(self._total, tangent, domain)
+        return level_method(self._total, tangent, domain, self._grain(domain))
+
+    def _grain(self, domain: Domain) -> Grain:
+        if (grain := self._grains.get(domain)) is None:
+            self._grains = {domain: (grain := Grain.of(self._total, domain))}
+        return grain
+
+    def _stencil(
+        self, point: np.ndarray, domain: Domain, seed: Any, nudge: float = NUDGE
+    ) -> tuple[np.ndarray, float]:
+        """A point just inside `point`, then a step ahead and a step behind it along each axis."""
+        aside = domain.directions(np.random.default_rng(seed)) * domain.inner_radius / 2
+        share = max(nudge / 200, self._grain(domain).step)
+        middle = point + max(nudge, 4 * share) * (domain.center + aside - point)
+        step = 2.0 ** round(np.log2(share * domain.inner_radius))  # Adding this rounds nothing.
+        steps = step * domain.basis
+        return np.vstack([middle, middle + steps, middle - steps]), step
 
     def _total(self, point: np.ndarray) -> float:
         points = np.tile(point, (len(self._distinct), 1))
@@ -142,11 +160,17 @@ class Costs(_FromData):
         points, rows = frozen(points), self.data[rounds]
         given = function(points, rows) if self.vectorized else list(map(function, points, rows))
         try:
-            answers = np.asarray(given).astype(float, casting="same_kind")
+            given = np.asarray(given)
+            answers = given.astype(float, casting="same_kind")
         except (TypeError, ValueError) as error:
             raise DataError(
                 f"The {name} must return real numbers. A cvxpy expression needs CvxpyCosts."
             ) from error
+        if self.gradient is None and given.dtype in (np.float16, np.float32):
+            raise DataError(
+                f"The cost returns {given.dtype}, which is too rough to take differences of. "
+                "Compute it in float64, or give gradient=."
+            )
         if answers.shape != (len(points), *shape):
             wanted, got = (len(points), *shape), answers.shape
             first = 0 if self.vectorized else 1
@@ -178,18 +202,19 @@ class CvxpyCosts(_FromData):
 
         totals = np.array([self._total(point) for point in probes(domain)])
         weights = self._counts / (np.median(np.abs(totals)) or 1.0)
-        with LOCK:
+        best = domain.center
+        with LOCK, suppress(SolverError):
             x, expressions = self._expressions(domain.size)
             point, inside = domain.as_cvxpy()
             solve(weights @ cp.hstack(expressions), [*inside, x == point], "the best fixed point")
             best = domain.project(np.asarray(point.value))
 
         # In extreme units a solver can call a poor point optimal. A step downhill shows that.
-        slope = self._total_slope(*_stencil(best, domain, 0), domain)
+        slope = self._total_slope(*self._stencil(best, domain, 0), domain)
         downhill = slope * domain.diameter / (np.linalg.norm(slope) or 1.0)
         trials = domain.project(best - np.geomspace(1e-4, 1, 5)[:, None] * downhill)
         least = min(*totals, *map(self._total, trials))
-        allowed = ACCURACY * (np.median(totals) - least) + 1e-9 * abs(least)
+        allowed = ACCURACY * (np.median(totals) - least) + self._grain(domain).error * abs(least)
         return best if self._total(best) <= least + allowed else super().comparator(domain)
 
     def _expressions(self, size: int) -> tuple[cp.Variable, list[cp.Expression]]:
@@ -207,16 +232,6 @@ class CvxpyCosts(_FromData):
                 expressions.append(cost.flatten(order="C") if cost.ndim > 1 else cost)
             self._built[size] = x, expressions
         return self._built[size]
-
-
-def _stencil(
-    point: np.ndarray, domain: Domain, seed: Any, nudge: float = NUDGE
-) -> tuple[np.ndarray, float]:
-    """A point just inside `point`, then a step ahead and a step behind it along each axis."""
-    aside = domain.directions(np.random.default_rng(seed)) * domain.inner_radius / 2
-    middle = point + nudge * (domain.center + aside - point)
-    step = nudge * domain.inner_radius / 200
-    return np.vstack([middle, middle + step * domain.basis, middle - step * domain.basis]), step
 
 
 def _finite(name: str, answers: np.ndarray, points: np.ndarray, rounds: np.ndarray) -> np.ndarray:

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesbandit.actions.conic import from_cvxpy
 from bayesbandit.actions.programs import LOCK
 from bayesbandit.actions.regions import Region
-from bayesbandit.actions.survey import survey
 from bayesbandit.errors import ModelError
 from bayesbandit.online.domains import Domain
 from bayesbandit.online.solving import solve
@@ -35,10 +33,7 @@ class RegionDomain(Domain):
     def __init__(self, region: Region) -> None:
         if region.integer:
             raise ModelError("Gradient methods need a convex region, and this one has integers.")
-        self._region = region
-        with LOCK:
-            conic = from_cvxpy(*region.as_cvxpy())
-        self._programs = survey(conic).programs
+        self._region, self._programs, conic = region, region._programs, region._conic
         lower, upper = region.bounds
         self.center, self.basis = self._flat(upper - lower)
         self.dim, self.diameter = len(self.basis), float(np.linalg.norm(upper - lower))
@@ -105,7 +100,9 @@ class RegionDomain(Domain):
 
         normals = A @ self.basis.T
         lengths = np.linalg.norm(normals, axis=1)
-        slanted = lengths > 1e-9 * np.linalg.norm(A, axis=1)  # The rest hold all over the flat.
+        # The other rows hold all over the flat, whose basis is rougher far from the origin.
+        rough = 1e-9 + 1e-14 * np.abs(self.center).max() / self.diameter * (self.dim < self.size)
+        slanted = lengths > rough * np.linalg.norm(A, axis=1)
         normals = normals[slanted] / lengths[slanted, None]
         distances = (b - A @ self.center)[slanted] / lengths[slanted]
         unit = distances.min()

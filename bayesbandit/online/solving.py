@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,27 @@ def probes(domain: Domain) -> list[np.ndarray]:
     return [domain.center, *(domain.center + steps), *(domain.center - steps)]
 
 
+class Grain(NamedTuple):
+    """What rounding allows, where the points or the values are large beside their spread."""
+
+    step: float
+    """The least step of a difference, as a share of the inner radius."""
+    error: float
+    """What rounding does to a tangent across the domain, as a share of the function's value."""
+
+    @property
+    def accuracy(self) -> float:
+        """`ACCURACY`, or less of it where the steps are long."""
+        return max(ACCURACY, self.step)
+
+    @classmethod
+    def of(cls, value: Callable[[np.ndarray], float], domain: Domain) -> Grain:
+        values = np.array([value(point) for point in probes(domain)])
+        offset = np.abs(values).max() / (np.ptp(values) or np.inf)
+        step = min(2e-12 * max(offset, np.abs(domain.center).max() / domain.inner_radius), 1e-3)
+        return cls(step, 5e-16 / max(step, NUDGE / 200))
+
+
 def solve(objective: Any, constraints: list[cp.Constraint], sought: str) -> float:
     """Minimise, leaving the answer in the variables."""
     import cvxpy as cp
@@ -50,6 +71,7 @@ def level_method(
     value: Callable[[np.ndarray], float],
     tangent: Callable[[np.ndarray, float], Tangent],
     domain: Domain,
+    grain: Grain,
 ) -> np.ndarray:
     """Minimise a convex function, smooth or not, until its tangents prove the answer.
 
@@ -66,11 +88,13 @@ def level_method(
         points.append(tangents[-1][0])
         values.append(tangents[-1][1])
         best, least = points[np.argmin(values)], min(values)
-        scale = max(typical - least, 1e-9 * abs(least)) or max(values) - least or 1.0
-        rounding = 1e-9 * abs(least)
-        slopes, heights = _supporting(tangents, np.array(points), np.array(values), best, scale)
+        rounding = grain.error * abs(least)
+        scale = max(typical - least, rounding) or max(values) - least or 1.0
+        slopes, heights = _supporting(
+            tangents, np.array(points), np.array(values), best, scale, grain
+        )
         gap, corner, point = _step(slopes / scale, (heights - least) / scale, best, domain)
-        if gap * scale <= ACCURACY * scale + rounding:
+        if gap * scale <= grain.accuracy * scale + rounding:
             return best if least <= value(corner) else corner
         if gaps[-4] * 0.9 < gap < 100 * nudge:
             nudge = max(nudge / 10, ACCURACY / 10)  # The answer is nearer a wall than the nudge.
@@ -87,7 +111,12 @@ def level_method(
 
 
 def _supporting(
-    tangents: list[Tangent], points: np.ndarray, values: np.ndarray, best: np.ndarray, scale: float
+    tangents: list[Tangent],
+    points: np.ndarray,
+    values: np.ndarray,
+    best: np.ndarray,
+    scale: float,
+    grain: Grain,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slopes, and the heights at `best`, of the tangents that lie below every value seen.
 
@@ -96,7 +125,8 @@ def _supporting(
     where, there, slopes = (np.array(part) for part in zip(*tangents, strict=True))
     heights = there + ((best - where) * slopes).sum(axis=1)
     rises = slopes @ (points - best).T
-    noise = ACCURACY * (scale + np.abs(rises)) + 1e-8 * (np.abs(values) + np.abs(there)[:, None])
+    noise = grain.accuracy * (scale + np.abs(rises))
+    noise += 10 * grain.error * (np.abs(values) + np.abs(there)[:, None])
     sound = (heights[:, None] + rises <= values + noise).all(axis=1)
     if not sound.any() or (~sound).sum() > 3 + len(sound) // 4:
         raise ModelError(

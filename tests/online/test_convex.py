@@ -2,6 +2,7 @@ import json
 from functools import cache
 
 import cvxpy as cp
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -190,6 +191,45 @@ def test_the_comparator_is_right_in_extreme_units(unit):
 )
 def test_the_comparator_of_steep_cornered_and_level_costs(cost, space, lowest):
     assert run(Costs(cost, 1), space).comparator_cost == pytest.approx(lowest, abs=1e-5)
+
+
+FAR = 1e8 + 0.3
+MOVED = {
+    "box": lambda at: Box(np.full(3, at), at + 1),
+    "ball": lambda at: Region(X, [cp.norm(X - at) <= 1]),
+    "flat polytope": lambda at: Region(X, [at <= X, cp.sum(X) == 3 * at + 1]),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "at", "offset"),
+    [
+        *((name, Costs, FAR, 0) for name in MOVED),
+        ("box", Costs, 0, FAR),
+        ("ball", Costs, FAR, FAR),
+        ("box", CvxpyCosts, FAR, FAR),
+    ],
+)
+def test_regret_does_not_depend_on_the_origin(name, kind, at, offset):
+    aims = np.random.default_rng(0).normal([0.5, 0.2, 1.5], 0.3, size=(10, 3))
+    total = cp.sum if kind is CvxpyCosts else np.sum
+
+    def regret(at, offset):
+        costs = kind(lambda x, aim: offset + total((x - at - aim) ** 2), aims)
+        return minimize(costs, MOVED[name](at), GradientDescent(10)).total_regret.item()
+
+    assert regret(at, offset) == pytest.approx(regret(0, 0), rel=3e-3)
+
+
+def test_costs_written_in_jax_keep_their_digits():
+    def plays(cost):
+        result = minimize(Costs(cost, 5), Box([0, 0], 9), GradientDescent(20), trajectories=True)
+        return result.action
+
+    expected = plays(lambda x, t: np.sum((x - t) ** 2))
+    np.testing.assert_allclose(plays(lambda x, t: jnp.sum(jnp.square(x - t))), expected, 1e-6)
+    with pytest.raises(DataError, match=r"float32.*give gradient="):
+        plays(lambda x, t: np.float32(np.sum((x - t) ** 2)))
 
 
 def test_projection_on_a_needle():
