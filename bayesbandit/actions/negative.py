@@ -94,9 +94,9 @@ def _bellman_ford(arcs: Arcs, costs: np.ndarray, limit: np.ndarray) -> list[list
     for run in np.flatnonzero(~circling):
         node = arcs.target
         while node != arcs.source:
-            arc = way_in[run * nodes + node]
-            routes[run].append(arcs.edge[arc])
-            node = arcs.tail[arc]
+            last = int(way_in[run * nodes + node])
+            routes[run].append(arcs.edge[last])
+            node = arcs.tail[last]
     return routes
 
 
@@ -143,7 +143,8 @@ def _cheapest_join(arcs: Arcs, ends: np.ndarray, costs: np.ndarray) -> np.ndarra
     order = lengths.argsort()
     pairs, places = np.unique((ends.min(0) * nodes + ends.max(0))[order], return_index=True)
     shortest = order[places]  # Of each set of parallel edges.
-    matrix = csr_array((lengths[shortest], np.int32(np.divmod(pairs, nodes))), (nodes, nodes))
+    corners = np.array(np.divmod(pairs, nodes), np.int32)
+    matrix = csr_array((lengths[shortest], corners), (nodes, nodes))
     distance, before = dijkstra(matrix, directed=False, indices=odd, return_predecessors=True)
 
     between, (ones, others) = nx.Graph(), np.triu_indices(len(odd), 1)
