@@ -107,18 +107,20 @@ class _FeasibleSet:
         self._points, self._solves = [*np.asarray(actions.examples(), float)], 0
 
     def extent(self, x: Sum) -> Bounds:
-        """Bounds in which the terms that are known multiples of entries are taken together."""
-        slopes, rest = np.zeros(len(self.low)), {}
+        """Bounds in which the terms that are bounded multiples of entries are taken together."""
+        slopes, rest = np.zeros((len(self.low), 2)), {}
         for product, c in algebra.expanded(x).terms.items():
-            entry = algebra.only_atom(Sum({product: 1.0}))
-            if entry and entry.name == "input" and entry.variables:
-                slopes[min(entry.variables)] = c
+            own = frozenset(factor for factor in product if factor[0].variables)
+            entry, ends = algebra.as_variable(own), Sum({product - own: c}).bounds
+            usable = entry is not None and (own == product or self.low[entry] >= 0)
+            if usable and np.isfinite(ends).all():
+                slopes[entry] += ends
             else:
                 rest[product] = c
         low, high = Sum(rest).bounds
         if not slopes.any() or (low, high) == algebra.UNBOUNDED:
             return x.bounds
-        low, high = low - self._most(-slopes), high + self._most(slopes)
+        low, high = low - self._most(-slopes[:, 0]), high + self._most(slopes[:, 1])
         return max(low, x.bounds[0]), min(high, x.bounds[1])
 
     def inside(self, strictly: bool) -> np.ndarray:

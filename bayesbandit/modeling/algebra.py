@@ -212,6 +212,12 @@ def only_atom(x: Sum) -> Atom | None:
     return factors[0][0] if alone else None
 
 
+def as_variable(product: Product) -> int | None:
+    """The variable, if the product is nothing else."""
+    alone = only_atom(Sum({product: 1.0}))
+    return min(alone.variables, default=None) if alone and alone.name == "input" else None
+
+
 def variables_of(product: Product) -> frozenset[int]:
     """The variables that a product may depend on."""
     return frozenset().union(*(a.variables for a, _ in product))

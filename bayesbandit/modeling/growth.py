@@ -35,6 +35,8 @@ class Tail(IntEnum):
     LIGHT = 4
     """Every moment is finite."""
     UNKNOWN = 5
+    RECIPROCAL = 6
+    """One over something `LIGHT`, as a rate is of a mean."""
 
 
 _SUMS = "add add_any sub max min clamp reduce_sum reduce_max reduce_min cumsum scatter-add".split()
@@ -106,6 +108,11 @@ def _result(eqn: Any, tails: list[Tail]) -> Tail:
         return Tail.FIXED
     if name in _BOUNDED or eqn.outvars[0].aval.dtype == bool:
         return Tail.BOUNDED
+    if Tail.RECIPROCAL in random:
+        if name == "integer_pow" and eqn.params["y"] < 0:
+            return Tail.LIGHT
+        kept = name in ("broadcast_in_dim", "reshape", "squeeze")
+        return Tail.RECIPROCAL if kept else Tail.UNKNOWN
     worst, logs = max(random), set(random) == {Tail.LOG_NORMAL}
     summed = Tail.LIGHT if worst == Tail.LOG_NORMAL else worst
     power = eqn.params.get("y", 1)
@@ -121,6 +128,8 @@ def _result(eqn: Any, tails: list[Tail]) -> Tail:
         return summed if min(tails) <= Tail.BOUNDED else max(worst, Tail.LIGHT)
     if name in ("square", "reduce_prod", "integer_pow") and power >= 0:
         return worst if worst == Tail.BOUNDED else max(worst, Tail.LIGHT)
+    if name == "div" and tails[0] == Tail.FIXED and worst <= Tail.LIGHT:
+        return Tail.RECIPROCAL
     if name == "exp" and worst <= Tail.NORMAL:
         return Tail.LOG_NORMAL if worst == Tail.NORMAL else worst
     return Tail.NORMAL if name == "log" and logs else Tail.UNKNOWN

@@ -49,19 +49,21 @@ class Ranking:
         arms = np.array(
             [algebra.symbol((0, self.slates.size - 1), i) for i in range(self.slates.slots)]
         )
+        interpreter = Interpreter(distinct=True)
         if self.stated:
             self._check_stated()
             # One swap and one rotation generate every order.
             orders = arms, np.r_[arms[1::-1], arms[2:]], np.roll(arms, 1)
-            if len({formula.at(slate, Interpreter(distinct=True)).key for slate in orders}) == 1:
+            if len({formula.at(slate, interpreter).key for slate in orders}) == 1:
                 self.order = np.arange(self.slates.slots)
         else:
             self._settle(_slot_weights(formula, arms))
-            terms = formula.terms(arms, Interpreter(distinct=True))
+            terms = formula.terms(arms, interpreter)
             self._slotwise = terms.shape == arms.shape and all(
                 term.variables <= {slot} for slot, term in enumerate(terms)
             )
-        if not self._one_sign:
+        # Scores repeat one arm in every slot, which a proof about distinct arms does not cover.
+        if not self._one_sign or interpreter.relied:
             self._refuse_counterexamples()
 
     def scores(self, parameters: Values, context: Any = None, t: Any = 1) -> jax.Array:

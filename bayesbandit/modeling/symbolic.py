@@ -39,6 +39,8 @@ _OTHER_ELEMENTWISE = frozenset(
     digamma div erf_inv erfc igamma igammac is_finite lgamma nextafter regularized_incomplete_beta
     rem round sin sinh tan""".split()
 )
+_LINEAR_IN = {"conv_general_dilated": (0, 1), "triangular_solve": (1,)}
+"""Operations that are not looked into, but are linear in each of these operands."""
 _SCATTERS = ("scatter", *(f"scatter-{how}" for how in ("add", "sub", "mul", "min", "max")))
 _MOST_FREE_WORK = 20_000
 """Larger operations that no variable enters are not looked into."""
@@ -59,6 +61,8 @@ class Interpreter:
         self._extent, self._distinct = extent, distinct
         self.switched = False
         """Whether a comparison of variables was settled, so that slopes may change at an edge."""
+        self.relied = False
+        """Whether the result rests on `distinct`."""
         self._rules: dict[str, Callable[..., Sum]] = {
             "add": operator.add,
             "add_any": operator.add,
@@ -135,7 +139,7 @@ class Interpreter:
             "reduce_prod": _product,
             "reduce_max": partial(reduce, self._larger),
             "reduce_min": partial(reduce, self._smaller),
-            "reduce_or": lambda x: self._at_least(total(x), ONE),
+            "reduce_or": self._any,
             "reduce_and": lambda x: self._at_least(total(x), number(len(x))),
         }
         if name in reductions and operands[0].size:
@@ -210,6 +214,17 @@ class Interpreter:
                 return a * number(high) ** -1
         return result
 
+    def _any(self, x: Sequence[Sum]) -> Sum:
+        """Of distinct variables, at most one can equal a given number."""
+        tests = [test for test in map(algebra.only_atom, x) if test and test.name == "= 0"]
+        gaps = [test.arguments[0] for test in tests]
+        shapes = {frozenset((len(p), c) for p, c in gap.terms.items()) for gap in gaps}
+        plain = all(algebra.as_variable(p) is not None for gap in gaps for p in gap.terms if p)
+        apart = len({gap.variables for gap in gaps if len(gap.variables) == 1}) == len(x)
+        exclusive = self._distinct and plain and apart and len(shapes) == 1
+        self.relied |= exclusive
+        return total(x) if exclusive else self._at_least(total(x), ONE)
+
     def _select(self, which: Sum, *cases: Sum) -> Sum:
         if which.constant is not None:
             return cases[int(which.constant)]
@@ -254,6 +269,7 @@ class Interpreter:
         inputs = {getattr(algebra.only_atom(x), "name", None) for x in places.flat}
         apart = self._distinct and inputs == {"input"}
         apart &= len({x.variables for x in places.flat if x.variables}) == places.size
+        self.relied |= apart
         for place, update in zip(places.flat, updates.flat, strict=True):
             for i, old in enumerate(base if apart else result):
                 result[i] += self._equal(place, number(i)) * (combine(old, update) - old)
@@ -311,9 +327,14 @@ def _opaque(eqn: Any, operands: list[Any]) -> list[np.ndarray]:
     # Known operands are the same in each pass through an equation, unless it is in a loop or call.
     known = [hash(np.asarray(x).tobytes()) for x in operands if _is_numeric(x)]
     parts = [x for array in filter(_is_symbolic, operands) for x in array.flat]
-    whole = atom((id(eqn), *known), parts)
+    whole, degree = atom((id(eqn), *known), parts), CURVED
+    if linear_in := _LINEAR_IN.get(eqn.primitive.name):
+        degrees = [max(x.degree for x in lifted(array).flat) for array in operands]
+        degree = min(
+            sum(d * (1 if i in linear_in else CURVED) for i, d in enumerate(degrees)), CURVED
+        )
     return [
-        _array((atom((k, i), [whole]) for i in range(var.aval.size)), var.aval.shape)
+        _array((atom((k, i), [whole], degree=degree) for i in range(var.aval.size)), var.aval.shape)
         for k, var in enumerate(eqn.outvars)
     ]
 
@@ -336,9 +357,13 @@ def _moved(eqn: Any, operands: list[Any]) -> list[np.ndarray]:
         array = lifted(operands[i])
         numbered[i] = len(pool) + np.arange(array.size, dtype=np.int32).reshape(array.shape)
         pool += array.flat
-    if "fill_value" in eqn.params:
-        eqn = eqn.replace(params=eqn.params | {"fill_value": 0})
-    return [_array((pool[i] for i in np.ravel(x)), x.shape) for x in bind(eqn, numbered)]
+    return [_array((pool[i] for i in np.ravel(x)), x.shape) for x in _renumbered(eqn, numbered)]
+
+
+def _renumbered(eqn: Any, operands: list[Any]) -> list[Any]:
+    """Apply a move to whole numbers, with 0 wherever it would fill."""
+    fill = {"fill_value": 0} if "fill_value" in eqn.params else {}
+    return bind(eqn.replace(params=eqn.params | fill), operands)
 
 
 def _taken(eqn: Any, operands: list[Any]) -> np.ndarray:
@@ -353,7 +378,8 @@ def _taken(eqn: Any, operands: list[Any]) -> np.ndarray:
         index = np.stack([*map(lifted, operands[1:])])
         rows, axes = np.broadcast_to(index, (*shape, len(index))), tuple(range(len(index)))
         origin = [np.zeros((), np.int32)] * len(index)
-    offsets = bind(eqn, [np.arange(source.size, dtype=np.int32).reshape(source.shape), *origin])[0]
+    places = np.arange(source.size, dtype=np.int32).reshape(source.shape)
+    [offsets] = _renumbered(eqn, [places, *origin])
     bounds, degree = _hull(source.ravel()), max(x.degree for x in source.flat)
     if (fill := eqn.params.get("fill_value")) is not None and not np.isnan(fill):
         bounds = min(bounds[0], fill), max(bounds[1], fill)

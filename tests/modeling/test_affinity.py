@@ -64,6 +64,8 @@ AFFINE = {
     "cap by a constraint": (lambda x, t: t @ x + jnp.minimum(x[:4].sum(), 100), BUDGET),
     "squares that cancel": (lambda x, t: t @ ((x + 1) ** 2 - x**2), BUDGET),
     "shares of a fixed total": (lambda x, t: t @ (x / x.sum()), SHARES),
+    "cap on bounded slopes": (lambda x, t: jnp.clip(jnp.tanh(t) @ x / 100, -1, 1), BUDGET),
+    "convolution": (lambda x, t: jnp.convolve(x, t[:3], "same") @ TOLLS, BUDGET),
     "scan": (scanned, BUDGET),
     "curved in each edge": (lambda p, t: jnp.sin(p * t).sum() + (p**2) @ t, ROADS),
     "fee for each edge": (lambda p, t: p @ t + 2 * p.sum(), ROADS),
@@ -118,6 +120,8 @@ def test_noise_that_is_averaged_numerically_keeps_the_proof():
         (lambda x, t: t @ jnp.sqrt((x - 1) ** 2), BUDGET),
         (lambda x, t: t @ jnp.floor(x), BUDGET),
         (lambda x, t: t @ x / (1 + x.sum()), BUDGET),
+        (lambda x, t: jnp.clip(jnp.tanh(t) @ x / 99, -1, 1), BUDGET),
+        (lambda x, t: jnp.convolve(x, x[:3], "same") @ t, BUDGET),
         (lambda p, t: p @ t + (p[0] & p[3]), ROADS),
         (lambda p, t: jnp.minimum(p @ t, 1e3), ROADS),
     ],
@@ -157,6 +161,7 @@ def test_any_function_of_a_yes_or_no_entry_is_affine():
         lambda s, t, c: jnp.exp(t[s] + WEIGHT * c[0]),
         lambda s, t, c: c * jnp.tanh(t[s]),
         lambda s, t, c: jnp.zeros(N).at[s].set(1) @ t,
+        lambda s, t, c: jnp.isin(np.arange(N), s) @ t,
         lambda s, t, c: WEIGHT @ jax.nn.one_hot(s, N) @ t,
     ],
 )
@@ -174,8 +179,11 @@ def test_a_proved_ranking_finds_the_best_slate(mean):
     ("mean", "reason"),
     [
         (lambda s, t: t[s].sum() + ((s[0] == 4) & (s[2] == 1)), "not a sum over slots"),
+        (lambda s, t: t[s].sum() + (s == np.arange(3)).any(), "not a sum over slots"),
+        (lambda s, t: t[s].sum() + (s // 2 == 1).any(), "not a sum over slots"),
         (lambda s, t: jnp.minimum(t[s].sum(), 50), "not a sum over slots"),
         (lambda s, t: jnp.minimum(WEIGHT * t[s], 30), "more than their weight"),
+        (lambda s, t: jnp.isin(np.arange(N), s) @ t - t[s].sum() / 2, "does not find the best"),
         (lambda s, t: (WEIGHT - 0.21) * t[s], "harms in another"),
     ],
 )
