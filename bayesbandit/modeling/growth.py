@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 
 from bayesbandit.modeling.averages import Function
 from bayesbandit.modeling.censoring import Censored
-from bayesbandit.modeling.jaxprs import CALLS, MOVES, evaluate
+from bayesbandit.modeling.jaxprs import MOVES, body_of, evaluate
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.means import TRUNCATED, is_stock
 from bayesbandit.modeling.model import Model
@@ -97,8 +97,8 @@ def _tail(x: Any) -> Tail:
 
 
 def _step(eqn: Any, operands: list[Any]) -> list[Tail]:
-    if eqn.primitive.name in CALLS:
-        return evaluate(eqn.params["jaxpr"], operands, _step)
+    if body := body_of(eqn):
+        return evaluate(body, operands, _step)
     return [_result(eqn, [*map(_tail, operands)])] * len(eqn.outvars)
 
 

@@ -12,14 +12,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
 from scipy import special
 
 from bayesbandit.modeling import algebra
 from bayesbandit.modeling.algebra import CURVED, ONE, ZERO, Bounds, Sum, atom, number, total
-from bayesbandit.modeling.jaxprs import MOVES, bind, evaluate
+from bayesbandit.modeling.jaxprs import MOVES, bind, body_of, evaluate
 
-_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint")
 _RISING = {
     "logistic": special.expit,
     "tanh": np.tanh,
@@ -100,12 +98,10 @@ class Interpreter:
         return evaluate(closed, inputs, self._step)
 
     def _step(self, eqn: Any, operands: list[Any]) -> list[Any]:
-        name, params = eqn.primitive.name, eqn.params
         if not any(map(_is_symbolic, operands)):
             return bind(eqn, operands)
-        if name in _CALLS:
-            inner = params.get("jaxpr") or params["call_jaxpr"]
-            return self.run(inner if hasattr(inner, "consts") else ClosedJaxpr(inner, ()), operands)
+        if body := body_of(eqn):
+            return self.run(body, operands)
         free = not any(x.variables for array in filter(_is_symbolic, operands) for x in array.flat)
         result = None
         if not (free and _work(eqn) > _MOST_FREE_WORK):
