@@ -1,5 +1,7 @@
 """Run NumPyro's NUTS on stored rows."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -10,6 +12,8 @@ from numpyro.infer.hmc import hmc
 from bayesbandit.errors import ModelError
 from bayesbandit.inference.conjugacy import part_of
 from bayesbandit.inference.coordinates import Frame, Position
+from bayesbandit.inference.mode_search import fit_normal
+from bayesbandit.inference.moves import Density, either
 from bayesbandit.inference.target import Bridge, Target
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.keys import portable
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 
 _CANDIDATES, _COMPARED = 64, 8
 _MOST_DENSE = 32
+_ORDINARY = 100  # Warm-up learns spreads that are within this factor of 1.
 
 
 class Chains(NamedTuple):
@@ -111,6 +116,21 @@ def _start(key: jax.Array, target: Target, bridge: Bridge) -> Position:
     return jax.tree.map(lambda x: x[best], drawn)
 
 
+def _standardised(density: Density, start: Position) -> tuple[jax.Array, Callable[..., jax.Array]]:
+    """A chain's start, and the affine map from its coordinates to the real ones.
+
+    Large counts and offsets make spreads that warm-up cannot learn. A Laplace approximation can.
+    """
+    if (size := start.real.size) > _MOST_DENSE:
+        return start.real, lambda z: z
+    centre, root, converged = fit_normal(density, start)
+    spreads = jnp.linalg.svd(root, compute_uv=False)
+    extreme = converged & ((spreads.min() < 1 / _ORDINARY) | (spreads.max() > _ORDINARY))
+    zero = jnp.zeros_like(centre)
+    first, centre, root = either(extreme, (zero, centre, root), (start.real, zero, jnp.eye(size)))
+    return first, lambda z: centre + root @ z
+
+
 def _chain(
     key: jax.Array, start: Position, target: Target, frame: Frame, bridge: Bridge, settings: "NUTS"
 ) -> tuple[Position, dict[str, jax.Array]]:
@@ -123,9 +143,10 @@ def _chain(
         return -point.height, -point.slope
 
     energy.defvjp(forward, lambda slope, factor: (factor * slope, None))
-    begin, advance = hmc(lambda real: energy(real, (start.whole, frame, bridge)), algo="NUTS")
+    first, real = _standardised(partial(target.point, frame=frame, bridge=bridge), start)
+    begin, advance = hmc(lambda z: energy(real(z), (start.whole, frame, bridge)), algo="NUTS")
     state = begin(
-        start.real,
+        first,
         settings.warmup,
         dense_mass=1 < start.real.size <= _MOST_DENSE,
         target_accept_prob=settings.target_acceptance,
@@ -144,7 +165,7 @@ def _chain(
             "n_steps": state.num_steps,
             "step_size": state.adapt_state.step_size,
         }
-        return state, (start._replace(real=state.z), stats)
+        return state, (start._replace(real=real(state.z)), stats)
 
     kept = jax.lax.scan(step, state, length=settings.warmup + settings.draws)[1]
     return jax.tree.map(lambda x: x[settings.warmup :], kept)

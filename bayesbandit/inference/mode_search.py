@@ -15,7 +15,7 @@ from bayesbandit.inference.target import Bridge, Target
 from bayesbandit.numerics import samplers
 
 _MOST_REALS, _MOST_ENTRIES = 128, 256
-_NEWTON_STEPS, _ROUNDS = 8, 4
+_NEWTON_STEPS, _STEPS_FROM_AFAR, _ROUNDS = 8, 60, 4
 _HOPELESS = 12.0  # A fit this many nats behind the best need not converge.
 
 
@@ -116,6 +116,22 @@ class ModeSearch:
         chosen = jnp.argsort(_repeated(found), stable=True)[: self.count]
         mixture = jax.tree.map(lambda x: x[parents[chosen]], mixture)
         return mixture._replace(modes=mixture.modes._replace(whole=found[chosen]))
+
+
+def fit_normal(density: Density, start: Position) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The mode that Newton's method reaches, a root of the covariance there, and if it did."""
+
+    def converged(fit: _Newton) -> jax.Array:
+        return (fit.error < 0.3) & (fit.rise < 0.1)
+
+    real, zero = start.real, jnp.zeros((), float)
+    first = _Newton(real, zero - jnp.inf, zero, jnp.eye(len(real)), 0 * real, zero, zero + 1)
+    fit = jax.lax.while_loop(
+        lambda state: (state[0] < _STEPS_FROM_AFAR) & ~converged(state[1]),
+        lambda state: (state[0] + 1, _newton(density, start.whole, state[1])),
+        (jnp.int32(0), first),
+    )[1]
+    return fit.real, fit.root, converged(fit)
 
 
 def _repeated(wholes: jax.Array) -> jax.Array:

@@ -45,6 +45,6 @@ def test_timestamps_as_contexts_and_outcomes_far_from_zero(inference):
     # Least squares about the middle of the data. The priors change it by under 0.01 sd.
     slope, std = 0.05 + seconds @ noise / (seconds @ seconds), (seconds @ seconds) ** -0.5
     assert_near(agent, "w", [1e8 - 1.7e9 * slope, slope], np.array([1.7e9 * std, std]))
-    level = agent.posterior.sample(1000, seed=0)["w"] @ [1, 1.7e9] - 1e8
+    level = agent.posterior.draws(1000, seed=0)["w"] @ [1, 1.7e9] - 1e8
     assert abs(level.mean() - noise.mean()) < 4 / (101 * 150) ** 0.5
     assert abs(level.std() * 101**0.5 - 1) < 4 / 300**0.5
