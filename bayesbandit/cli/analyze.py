@@ -55,7 +55,7 @@ def analyze(
         raise bb.ModelError(f"--prior needs two positive numbers, not {a:g} and {b:g}.")
     problem: Any = None if model is None else load(model)
     if not isinstance(problem, bb.Problem):
-        arms = _arms(log, action, y, trials)
+        arms = _arms(log, action, y, trials, ordered=model is not None)
         function = bb.models.beta_bernoulli(arms, a=a, b=b) if model is None else problem
         problem = bb.Problem(function, arms)
     agent = bb.Agent(problem, bb.Thompson(), seed=seed)
@@ -101,7 +101,7 @@ def analyze(
         print("\nSaved", ", ".join(files))
 
 
-def _arms(log: Path, column: str, y: str, trials: str | None) -> bb.Arms:
+def _arms(log: Path, column: str, y: str, trials: str | None, ordered: bool) -> bb.Arms:
     # A comma in `y` may be part of one name, and only the model can say.
     amounts = dict.fromkeys(jax.tree.leaves([y, _columns(y, True), trials]))
     needed = [column, *(amounts if _columns(y, True) == y else ())]
@@ -110,7 +110,7 @@ def _arms(log: Path, column: str, y: str, trials: str | None) -> bb.Arms:
         with suppress(bb.DataError):  # Lists sum to nothing, and slips are reported later.
             sums.append(table.numbers(name, allow_blank=True, count=True))
     refuse_totals(table, column, sums)
-    labels = arm_labels(table, column)
+    labels = arm_labels(table, column, ordered)
     if not 0 < len(labels) <= MOST_ARMS:
         raise bb.DataError(
             f"{log}: the column {column!r} has {len(labels):,} different values; 1 to "

@@ -9,7 +9,7 @@ import typer
 import bayesbandit as bb
 from bayesbandit.cli import options, output
 from bayesbandit.cli.simulate import Policies, chosen_policies
-from bayesbandit.io import match_labels, read_flow_costs
+from bayesbandit.io import match_labels
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.once import run_once
 from bayesbandit.numerics.precision import precision
@@ -53,6 +53,8 @@ def route(
     )
     world: dict[str, Any] = {}
     if truth is not None:
+        from bayesbandit.io.flows import read_flow_costs
+
         costs = np.array([*read_flow_costs(truth, graph).values()])
         world["truth"] = bb.models.lognormal_delays(paths, mean=costs, noise=noise)
         world["params"] = {"theta": np.where(costs > 0, costs, 1)}

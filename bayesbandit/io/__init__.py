@@ -1,8 +1,6 @@
-"""Reading users' files."""
+"""Reading users' files. The readers of networks import networkx, so they are not gathered here."""
 
-from bayesbandit.io.flows import read_flow_costs
 from bayesbandit.io.labels import match_labels
-from bayesbandit.io.networks import read_network
 from bayesbandit.io.tables import Table, read_table
 
-__all__ = ["Table", "match_labels", "read_flow_costs", "read_network", "read_table"]
+__all__ = ["Table", "match_labels", "read_table"]

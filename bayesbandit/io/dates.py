@@ -1,16 +1,9 @@
 """Turning a column of times into POSIX seconds, without guessing the order of day and month."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 
-from bayesbandit.errors import DataError
 from bayesbandit.io.files import Fault, quoted
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _YEAR_LAST = r"(?<![\d:./-])(\d\d?)[./-] ?(\d\d?)[./-] ?\d\d"
@@ -18,16 +11,8 @@ _YEAR_LAST = r"(?<![\d:./-])(\d\d?)[./-] ?(\d\d?)[./-] ?\d\d"
 _WHOLE_DATE = r"\d[./-] ?\d+[./-] ?\d|(?i:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec).*\d\d"
 
 
-def seconds(column: pd.Series, fault: Fault | None = None) -> np.ndarray:
-    """Float64 POSIX seconds of numbers, datetimes or dates in text. Without a zone, it is UTC.
-
-    >>> import pandas as pd
-    >>> seconds(pd.Series(["2 Jan 1970", "1970-01-01 01:00:30+01:00"])).tolist()
-    [86400.0, 30.0]
-    """
-    import pandas as pd
-
-    fault = fault or (lambda i, cause: DataError(f"Row {column.index[i]}: the time {cause}."))
+def seconds(column: pd.Series, fault: Fault) -> np.ndarray:
+    """Float64 POSIX seconds of numbers, datetimes or dates in text. Without a zone, it is UTC."""
 
     def refuse(wrong: pd.Series, cause: str) -> None:
         if wrong.any():
@@ -47,6 +32,8 @@ def seconds(column: pd.Series, fault: Fault | None = None) -> np.ndarray:
     elif text.str.fullmatch(r"[+-]?\d+\.?\d*([eE][+-]?\d+)?|-?inf").all():
         values = text.astype(float)
         refuse(values.abs() >= 1e11, "is too large for seconds. Divide milliseconds by 1000")
+        days = values.between(36_526, 54_789) & (cells.dtype == "str")  # From 2000 to 2050.
+        refuse(days & days.all(), "may count days. Format it as dates, or pass a numeric DataFrame")
     else:
         refuse(~text.str.contains(_WHOLE_DATE), "is not a date such as 2024-01-31 14:30")
         values = parse(text, "ISO8601")

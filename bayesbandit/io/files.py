@@ -1,7 +1,7 @@
 """Opening files, with each failure as a one-line `DataError`."""
 
+import io
 import os
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +28,7 @@ def opening(path: FilePath) -> Iterator[Path]:
 
 
 def read_text(path: FilePath) -> str:
-    """The file's text, with accents composed and every line ending turned into a line feed."""
+    """The file's text, with every line ending turned into a line feed."""
     from charset_normalizer import from_bytes
 
     with opening(path) as file:
@@ -38,8 +38,8 @@ def read_text(path: FilePath) -> str:
     text = "\0" if match is None else str(match)
     if "\0" in text[:20]:
         raise DataError(f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252. Save it so.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-    return unicodedata.normalize("NFC", text)
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    return text.replace("\0", "") if "\0" in text else text
 
 
 def one_line(error: Exception) -> str:

@@ -1,11 +1,11 @@
 """GraphML, including the kind that OSMnx writes, where every attribute is text."""
 
+import math
 import warnings
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
 import networkx as nx
-import numpy as np
 import pandas as pd
 
 from bayesbandit.errors import DataError
@@ -14,6 +14,7 @@ from bayesbandit.io.links import Links, build_graph, link_times, time_columns
 from bayesbandit.io.names import refuse_twins
 from bayesbandit.io.tables import Table
 
+_PLACE = ["through", "x", "y"]
 _MALFORMED = ParseError, nx.NetworkXError, ValueError, TypeError, AttributeError, LookupError
 
 
@@ -21,20 +22,21 @@ def read_graphml(path: FilePath, time: str | None) -> nx.Graph:
     """The file's graph, with its other attributes as they are."""
     raw = _parse(path)
     nodes = {node: _filled(data, raw.graph["node_default"]) for node, data in raw.nodes(data=True)}
-    refuse_twins(nodes, lambda _: str(path))
-    frame = pd.DataFrame([*nodes.values()], [*nodes], ["through", "x", "y"])
+    refuse_twins(() if all(map(str.isdigit, nodes)) else nodes, lambda _: str(path))
+    frame = pd.DataFrame([*nodes.values()], [*nodes], _PLACE)
     table = Table(str(path), frame, [*frame], noun="node")
     through, xs, ys = (table.numbers(name, allow_blank=True).tolist() for name in frame)
-    for node, passable, x, y in zip(frame.index, through, xs, ys, strict=True):
-        nodes[node] = {name: value for name, value in nodes[node].items() if name not in frame}
-        nodes[node] |= {"x": x, "y": y} if np.isfinite(x + y) else {}
-        nodes[node] |= {} if np.isnan(passable) else {"through": bool(passable)}
+    for node, passable, x, y in zip([*nodes], through, xs, ys, strict=True):
+        nodes[node] = {name: value for name, value in nodes[node].items() if name not in _PLACE}
+        nodes[node] |= {"x": x, "y": y} if math.isfinite(x + y) else {}
+        nodes[node] |= {} if math.isnan(passable) else {"through": bool(passable)}
 
-    ends = list(raw.edges())
-    attributes = [_filled(data, raw.graph["edge_default"]) for *_, data in raw.edges(data=True)]
+    edges = [*iter(raw.edges(data=True))]  # Asked for its length, the view would walk twice.
+    ends = [edge[:2] for edge in edges]
+    attributes = [_filled(data, raw.graph["edge_default"]) for *_, data in edges]
     table = Table(str(path), pd.DataFrame(attributes, ends), *time_columns(time), noun="edge")
-    links = Links(ends, link_times(table, time).tolist() if ends else [], table.where)
-    return build_graph(path, links, nodes, directed=raw.is_directed(), attributes=attributes)
+    links = Links(ends, link_times(table, time).tolist() if ends else [], table.where, attributes)
+    return build_graph(path, links, nodes, raw.is_directed())
 
 
 def _parse(path: FilePath) -> nx.Graph:

@@ -1,4 +1,4 @@
-"""Matching the values in a file, or on a command line, to a user's own labels."""
+"""What a cell or an argument spells, and which of a user's own labels that is."""
 
 import re
 import unicodedata
@@ -7,9 +7,22 @@ from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from bayesbandit.io.numerals import NUMBER, TRUTH, UNIT
-
 _INVISIBLE = dict.fromkeys(map(ord, "\0\xad\u200b\u200e\u200f\u2060\ufeff"))
+TRUTH = {x: str(i) for i, word in enumerate(["false f no n", "true t yes y"]) for x in word.split()}
+UNIT = r"(?:[a-z]{0,2}[$¢-¥₠-₿฿￥]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|kr\.?|zł|kč|%)"
+SPACE = "[ \xa0\u2009\u202f]"
+OTHER = {".": ",", ",": "."}
+
+
+def _number(mark: str) -> str:
+    """A number with this decimal mark. Digits group in threes, or in twos as in India."""
+    groups = (f"[{OTHER[mark]}]", "['\u2019]", SPACE)
+    whole = "|".join(rf"[1-9]\d{{0,2}}(?:{x}\d{{2,3}})*{x}\d{{3}}" for x in groups)
+    digits = rf"(?:\d+|{whole})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return rf"[+-]?(?:(?:{digits})(?:e[+-]?\d{{1,4}})?|inf|infinity)".replace(r"\d", "[0-9]")
+
+
+NUMBER = {mark: _number(mark) for mark in ".,"}
 
 
 def match_labels(distinct: Iterable[Any], labels: Iterable[Any]) -> list[int | None]:
@@ -52,18 +65,22 @@ def tidy(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Text without its case, its spaces and the width of its letters."""
-    return unicodedata.normalize("NFKC", tidy(text)).casefold().replace(" ", "")
+    """Text without its case, its spaces, the width of its letters and a final full stop."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold().replace(" ", "").removesuffix(".")
+
+
+def as_number(numeral: str, mark: str) -> Decimal:
+    """The value under this decimal mark. Decimal keeps long ids exact."""
+    return Decimal(re.sub(rf"[^\w{mark}+-]", "", numeral).replace(",", "."))
 
 
 def _meanings(value: Any) -> set[Hashable]:
-    """The numbers that a value may spell, or else its text. Decimal keeps long ids exact."""
+    """The numbers that a value may spell, or else its text."""
     text = tidy(str(value)).lower()
     bare = re.sub(rf"^{UNIT} ?| ?{UNIT}$", "", text.replace("−", "-"))
     # A number's own point is a decimal point.
     marks = [x for x in (".," if isinstance(value, str) else ".") if re.fullmatch(NUMBER[x], bare)]
-    digits = (re.sub(rf"[^\w{mark}+-]", "", bare).replace(",", ".") for mark in marks)
-    return {*map(Decimal, digits)} or {TRUTH.get(text, text)}
+    return {as_number(bare, mark) for mark in marks} or {TRUTH.get(text, text)}
 
 
 def _keys(value: Any, side: bool) -> Iterator[tuple[Any, ...]]:

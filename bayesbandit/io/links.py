@@ -1,33 +1,31 @@
 """What every network format is read into, and the graph that is built from it."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
+import pandas as pd
 
 from bayesbandit.errors import DataError
 from bayesbandit.io.files import FilePath
 from bayesbandit.io.headers import Column
 from bayesbandit.io.labels import tidy
-from bayesbandit.io.names import WHOLE, refuse_twins
+from bayesbandit.io.names import SUMMARY, WHOLE, refuse_twins
 from bayesbandit.io.tables import Table
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 # Synonyms, in order of preference.
 FROM = ("from", "source", "tail", "init_node", "from_node", "from_node_id", "origin", "u")
 TO = ("to", "target", "head", "term_node", "to_node", "to_node_id", "destination", "v")
 TIME = ("time", "travel_time", "free_flow_time", "vdf_fftt", "weight", "cost")
 _SPEEDS = ("free_speed", "speed_kph")
+_LIMITS = (*_SPEEDS, "capacity")
 
 # What spreadsheets and data frames make of a node number.
 _SPOILED = re.compile(
-    r"-?[0-9]{1,3}([.,'\s][0-9]{3})+|-?[0-9]([.,][0-9]+)?e\+[0-9]+"
-    r"|nan|n/?a|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?]",
-    re.IGNORECASE,
+    r"(?i)-?[0-9]{1,3}([.,'\s][0-9]{3})+|-?[0-9]([.,][0-9]+)?e\+[0-9]+"
+    r"|nan|n/?a|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?]"
 )
 
 
@@ -37,31 +35,33 @@ class Links(NamedTuple):
     ends: list[tuple[Any, Any]]
     values: list[float]
     where: Callable[[int], str]
+    data: Sequence[dict[str, Any]] = ()
 
 
 def time_columns(time: str | None) -> tuple[list[Column], list[Column]]:
     """The columns that `link_times` needs, and those that it can use."""
-    return ([time], ["capacity"]) if time else ([], [TIME, "capacity", "length", *_SPEEDS])
+    return ([time], [*_LIMITS]) if time else ([], [TIME, "length", *_LIMITS])
 
 
 def link_times(table: Table, time: str | None = None) -> np.ndarray:
     """Each link's time, or else its length over its speed; infinite if the link is closed."""
     speed = next((name for name in _SPEEDS if name in table), None)
-    if (column := time or "time") in table:
+    column, times = time or "time", np.full(len(table), np.nan)
+    if column in table:
         times = table.numbers(column, allow_blank=True)
-    elif speed and "length" in table:
+    if speed and "length" in table and not time and np.isnan(times).all():
         lengths, speeds = (table.numbers(name, allow_blank=True) for name in ("length", speed))
         column = "length" if np.isnan(lengths).any() else speed
         times = np.divide(lengths, speeds, np.full(len(table), np.inf), where=speeds != 0)
         times *= 3.6 if speed == "speed_kph" else 1  # OSMnx has metres, and its times are seconds.
-    else:
+    elif column not in table:
         raise DataError(
             f"{table.name}: the links have no {', '.join(map(repr, TIME))}, or 'length' with "
             "'free_speed'. Name their times, such as time='length' or --time length."
         )
-    if np.isnan(times).any() and "capacity" in table:
-        capacity = table.numbers("capacity", allow_blank=True)
-        none = (capacity == 0) | (np.isnan(capacity) & (capacity > 0).any())
+    for name in filter(table.__contains__, _LIMITS if np.isnan(times).any() else ()):
+        limit = table.numbers(name, allow_blank=True)
+        none = (limit == 0) | (np.isnan(limit) & (limit > 0).any() & (name == "capacity"))
         times[np.isnan(times) & none] = np.inf
     if np.isnan(times).any():
         cause = "has no value. If the link is closed, give it the time inf or the capacity 0"
@@ -72,32 +72,36 @@ def link_times(table: Table, time: str | None = None) -> np.ndarray:
 def table_links(table: Table, values: np.ndarray, directed: bool = True) -> Links:
     """A table's links. If they are `directed`, a row that GMNS marks as two-way gives two."""
     sides = [table.labels(side[0]) for side in (FROM, TO)]
-    tails, heads = ([tidy(str(x)) for x in labels] for _, labels in sides)
-    ends = [(tails[u], heads[v]) for u, v in zip(sides[0][0], sides[1][0], strict=True)]
-    uses = Counter(node for link in ends for node in dict.fromkeys(link))
+    cells = [np.array([tidy(str(x)) for x in labels], object)[codes] for codes, labels in sides]
+    codes, found = pd.factorize(np.stack(cells, 1).ravel())
+    ends, nodes = codes.reshape(-1, 2), found.tolist()
+    loops = ends[:, 0] == ends[:, 1]
 
     def where(node: str) -> str:
-        return table.where(next(row for row, link in enumerate(ends) if node in link))
+        return table.where(int((codes == nodes.index(node)).argmax()) // 2)
 
-    refuse_twins(uses, where)
-    # A row of totals joins nothing to the rest, and sums their times.
-    for row in np.flatnonzero(np.isclose(2 * values, values[values < np.inf].sum()) & (values > 0)):
-        if len(ends) > 2 and all(uses[node] == 1 for node in ends[row]):
-            raise DataError(f"{table.where(row)}: this looks like a row of totals. Remove it.")
     # Where the nodes are numbered, 2 and 2.0 are one.
-    numbers = {node: match[1] for node in uses if (match := WHOLE.fullmatch(node))}
-    if not (others := [node for node in uses if node not in numbers]):
-        ends = [(numbers[u], numbers[v]) for u, v in ends]
-    elif all(map(_SPOILED.fullmatch, others)):
+    numbers = [match and match[1] for match in map(WHOLE.fullmatch, nodes)]
+    others = [node for node, number in zip(nodes, numbers, strict=True) if not number]
+    if others and all(map(_SPOILED.fullmatch, others)):
         raise DataError(f"{where(others[0])}: node {others[0]!r} is not a whole number in digits.")
+    refuse_twins(nodes if others else (), where)
+    # A row of totals joins nothing to the rest. Subtotals all lead to one name, or all from it.
+    out, into = (np.bincount(side, minlength=len(nodes)) for side in ends[~loops].T)
+    named = np.array([bool(SUMMARY.fullmatch(node)) for node in nodes], bool) & (out * into == 0)
+    sums = np.isclose(2 * values, values[values < np.inf].sum()) & (values > 0) & (len(ends) > 2)
+    apart = (np.bincount(codes)[ends] == 1 + loops[:, None]).all(axis=1)
+    if (totals := named[ends].any(axis=1) | (apart & sums)).any():
+        row = table.where(int(totals.argmax()))
+        raise DataError(f"{row}: this looks like a row of totals. Remove it, or rename its nodes.")
 
-    one_way = table.numbers("directed") if directed and "directed" in table else np.ones(len(table))
-    if (wrong := ~np.isin(one_way, (0, 1))).any():
+    one_way = table.numbers("directed", True) if directed and "directed" in table else np.ones(1)
+    if (wrong := ~np.isin(one_way, (0, 1))).any() and not np.isnan(one_way).all():
         raise table.fault("directed")(int(wrong.argmax()), "must be true or false, or 1 or 0")
-    both = (one_way == 0) & np.array([u != v for u, v in ends], bool)
-    rows = np.repeat(np.arange(len(ends)), 1 + both)
-    ends = [x for (u, v), two in zip(ends, both, strict=True) for x in [(u, v), (v, u)][: 1 + two]]
-    return Links(ends, values[rows].tolist(), lambda i: table.where(rows[i]))
+    rows = np.repeat(np.arange(len(ends)), 1 + ((one_way == 0) & ~loops))
+    ends = np.where((np.diff(rows, prepend=-1) == 0)[:, None], ends[rows, ::-1], ends[rows])
+    links = [*zip(*np.array(nodes if others else numbers, object)[ends.T], strict=True)]
+    return Links(links, values[rows].tolist(), lambda i: table.where(rows[i]))
 
 
 def pair(u: Hashable, v: Hashable, directed: bool) -> Hashable:
@@ -105,43 +109,31 @@ def pair(u: Hashable, v: Hashable, directed: bool) -> Hashable:
     return (u, v) if directed else frozenset((u, v))
 
 
-def build_graph(
-    path: FilePath,
-    links: Links,
-    nodes: Mapping[Any, Mapping[str, Any]],
-    directed: bool,
-    attributes: list[dict[str, Any]] | None = None,
-) -> "nx.Graph":
+def build_graph(path: FilePath, links: Links, nodes: dict[Any, dict], directed: bool) -> nx.Graph:
     """The simplest kind of graph that holds the open links.
 
     Closed links are listed in `graph.graph["closed"]` as (u, v, place among the file's links from
     u to v), so that the rows of a flow file can be told apart later.
     """
-    import networkx as nx
-
     if not links.ends:
         raise DataError(f"{path}: the file has no links.")
     # Text becomes integers only if all of it reads back the same, so "007" keeps all as text.
-    numbered = all(re.fullmatch("0|-?[1-9][0-9]{0,99}", str(node)) for node in nodes)
+    numbered = all(map(re.compile("0|-?[1-9][0-9]{0,99}").fullmatch, map(str, nodes)))
     names = {node: int(node) if numbered else node for node in nodes}
-    seen: Counter[Hashable] = Counter()
-    edges, closed = [], []
+    edges, closed, seen = [], [], dict[Hashable, int]()
     for i, ((tail, head), time) in enumerate(zip(links.ends, links.values, strict=True)):
-        u, v = names[tail], names[head]
+        key = pair(u := names[tail], v := names[head], directed)
         if time < 0:
             raise DataError(f"{links.where(i)}: the time {time:g} is negative; inf closes a link.")
+        seen[key] = seen.get(key, -1) + 1
         if time == np.inf:
-            closed.append((u, v, seen[pair(u, v, directed)]))
+            closed.append((u, v, seen[key]))
         else:
-            edges.append((u, v, {**(attributes[i] if attributes else {}), "time": time}))
-        seen[pair(u, v, directed)] += 1
+            edges.append((u, v, {**(links.data[i] if links.data else {}), "time": time}))
 
-    if len({pair(u, v, directed) for u, v, _ in edges}) < len(edges):
-        graph = nx.MultiDiGraph() if directed else nx.MultiGraph()
-    else:
-        graph = nx.DiGraph() if directed else nx.Graph()
+    parallel = len({pair(u, v, directed) for u, v, _ in edges} if closed else seen) < len(edges)
+    graph = [[nx.Graph, nx.DiGraph], [nx.MultiGraph, nx.MultiDiGraph]][parallel][bool(directed)]()
     graph.add_nodes_from((names[node], data) for node, data in nodes.items())
     graph.add_edges_from(edges)
-    if closed:
-        graph.graph["closed"] = closed
+    graph.graph |= {"closed": closed} if closed else {}
     return graph

@@ -4,17 +4,17 @@ import math
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import networkx as nx
 
 from bayesbandit.errors import BanditWarning, DataError
 from bayesbandit.io import tntp
 from bayesbandit.io.files import FilePath, quoted
+from bayesbandit.io.graphml import read_graphml
 from bayesbandit.io.labels import match_labels
 from bayesbandit.io.links import FROM, TO, build_graph, link_times, table_links, time_columns
 from bayesbandit.io.tables import read_table
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 _NODE = ("node", "node_id", "id", "osmid", "name")
 _X = ("x", "x_coord", "lon", "lng", "longitude")
@@ -27,7 +27,7 @@ def read_network(
     nodes: FilePath | None = None,
     directed: bool | None = None,
     time: str | None = None,
-) -> "nx.Graph":
+) -> nx.Graph:
     """Read a networkx graph whose edges have a float `time`.
 
     `path` is a `.tntp` file, a `.graphml` file, or else a table of links with the columns from, to
@@ -42,15 +42,12 @@ def read_network(
     if tntp.is_tntp(path):
         if time is not None:
             raise DataError(f"{path}: a TNTP link's time is its fifth value, so it takes no name.")
-        file = tntp.File(path)
-        links = file.links()
+        links = (file := tntp.File(path)).links()
         numbers = sorted({node for ends in links.ends for node in ends})
         first = file.setting("FIRST THRU NODE", min(numbers, default=0))
         names: dict[Any, dict] = {x: {"through": False} if x < first else {} for x in numbers}
         graph = build_graph(path, links, names, directed=True)
     elif Path(path).suffix.lower() in (".graphml", ".xml"):
-        from bayesbandit.io.graphml import read_graphml
-
         graph = read_graphml(path, time)
     else:
         needed, optional = time_columns(time)
@@ -74,12 +71,10 @@ def read_network(
     return graph
 
 
-def _place(graph: "nx.Graph", path: FilePath) -> None:
+def _place(graph: nx.Graph, path: FilePath) -> None:
     """Give `x` and `y` to the nodes that the file places. It may list other nodes too."""
-    is_tntp = tntp.is_tntp(path)
-    table = (
-        tntp.File(path).table("node", "x", "y") if is_tntp else read_table(path, [_NODE, _X, _Y])
-    )
+    file = tntp.File(path) if tntp.is_tntp(path) else None
+    table = file.table("node", "x", "y") if file else read_table(path, [_NODE, _X, _Y])
     (codes, names), nodes = table.labels("node"), list(graph)
     places, found = match_labels(names, nodes), dict[Any, dict[str, float]]()
     xs, ys = (table.numbers(axis, allow_blank=True).tolist() for axis in "xy")

@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
 from bayesbandit.errors import DataError
-from bayesbandit.io.dates import seconds
 from bayesbandit.io.files import Fault, FilePath, one_line, opening, quoted
 from bayesbandit.io.headers import Columns, locate
 from bayesbandit.io.labels import tidy
-from bayesbandit.io.numerals import parse_numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +43,9 @@ def read_table(source: pd.DataFrame | FilePath, columns: Columns, optional: Colu
         return Table(str(source), _read_parquet(source, columns, optional), columns, optional)
     read = workbooks.read_workbook if suffix in _WORKBOOKS else delimited.read_delimited
     frame, separator = read(source, columns, optional)
-    return Table(str(source), frame[(frame != "").any(axis=1)], columns, optional, separator)
+    if (frame.iloc[:, 0].str.isspace() | (frame.iloc[:, 0] == "")).any():
+        frame = frame[np.any([cells.str.strip() != "" for _, cells in frame.items()], axis=0)]
+    return Table(str(source), frame, columns, optional, separator)
 
 
 class Table:
@@ -62,7 +63,7 @@ class Table:
         separator: str = ",",
         noun: str = "row",
     ) -> None:
-        self.name, self._index, self._separator, self._noun = name, frame.index, separator, noun
+        self.name, self._index, self.separator, self._noun = name, frame.index, separator, noun
         places = locate(list(frame.columns), columns, optional, name)
         self._cells = {column: frame.iloc[:, place] for column, place in places.items()}
 
@@ -86,9 +87,8 @@ class Table:
 
         Texts that look alike, differing only in padding or in repeated spaces, are one value.
         """
-        cells = self._cells[column]
         try:
-            codes, found = cells.factorize()
+            codes, found = (cells := self._cells[column]).factorize()
         except (TypeError, NotImplementedError):
             row = next((i for i, value in enumerate(cells) if value.__hash__ is None), 0)
             cause = f"holds a whole {type(cells.iloc[row]).__name__}, not a single value"
@@ -101,25 +101,29 @@ class Table:
         codes = np.array([*merged, -1])[codes]
         if (codes < 0).any():
             raise self.fault(column)(int(codes.argmin()), "is blank")
-        return codes, [value for _, value in places.values()][1:]
+        values = [value for _, value in places.values()][1:]
+        return codes, [normalize("NFC", x.strip()) if isinstance(x, str) else x for x in values]
 
     def numbers(self, column: str, allow_blank: bool = False, count: bool = False) -> np.ndarray:
         """Float64 values of shape (rows,), with NaN for blanks. Yes is 1, and No is 0.
 
         Say `count` if only whole numbers make sense: 1,234 then has one reading.
         """
-        cells = self._cells[column]
-        if cells.dtype.kind in "biuf":
+        from bayesbandit.io.numerals import parse_numbers
+
+        if (cells := self._cells[column]).dtype.kind in "biuf":
             values = cells.to_numpy(np.float64, na_value=np.nan, copy=True)
         else:
-            fault, others = self.fault(column), self._cells.values()
-            values = parse_numbers(cells, fault, self._separator, count, allow_blank, others)
+            fault, others = self.fault(column), [*self._cells.values()]
+            values = parse_numbers(cells, fault, self.separator, count, allow_blank, others)
         if not allow_blank and np.isnan(values).any():
             raise self.fault(column)(int(np.isnan(values).argmax()), "is blank")
         return values
 
     def seconds(self, column: str) -> np.ndarray:
         """Float64 POSIX seconds of shape (rows,), from numbers or dates."""
+        from bayesbandit.io.dates import seconds
+
         return seconds(self._cells[column], self.fault(column))
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 from bayesbandit.errors import BanditWarning, DataError
 from bayesbandit.io.files import FilePath, read_text
@@ -24,10 +25,10 @@ class File:
     """A file's metadata, the words of the lines above its data, and its rows by line."""
 
     def __init__(self, path: FilePath) -> None:
-        self.name, self.metadata, self.headings, texts = str(path), {}, [], {}
+        self.name, self.metadata, self.headings, texts = str(path), {}, [], dict[int, str]()
         for line, whole in enumerate(read_text(path).split("\n"), start=1):
-            text = re.split("[~#]", whole)[0].replace(";", " ").replace(":", " ").strip()
-            if match := re.match(r"\s*<([^>]*)>([^~;]*)", whole):
+            text = whole.split("~")[0].split("#")[0].replace(";", " ").replace(":", " ").strip()
+            if "<" in whole and (match := re.match(r"\s*<([^>]*)>([^~;]*)", whole)):
                 self.metadata[fold(match[1])] = line, match[2].strip()
             # A first row with a slip is still mostly numbers, as a title or header is not.
             elif not texts and 2 * len(_NUMERIC.findall(text)) <= len(text.split()):
@@ -37,7 +38,7 @@ class File:
 
         # An empty cell between tabs must not let the later values slide into its place.
         self.rows = {line: text.split() for line, text in texts.items()}
-        tabbed = {line: [x.strip() for x in text.split("\t")] for line, text in texts.items()}
+        tabbed = {line: text.split("\t") for line, text in texts.items()}
         widths, by_tabs = (Counter(map(len, rows.values())) for rows in (self.rows, tabbed))
         gaps = len(widths) > 1 or any(len(words) in by_tabs for words in self.headings)
         if gaps and len(by_tabs) == 1 and min(by_tabs) > 2:
@@ -47,8 +48,6 @@ class File:
 
     def table(self, *fields: str) -> Table:
         """The first values of each row, under these names."""
-        import pandas as pd
-
         for line, row in self.rows.items():
             if len(row) != (width := max(self.width, len(fields))):
                 raise DataError(
@@ -70,7 +69,7 @@ class File:
         width = max(self.width, 5)
         for row in self.rows.values():
             # Between spaces a missing time leaves no gap, but a link with no capacity needs none.
-            if 3 <= len(row) < width and re.fullmatch(r"0\.?0*", row[2]):
+            if 3 <= len(row) < width and re.fullmatch(r" *0[.,]?0* *", row[2]):
                 row[3:] = [""] * (width - 3)
         table = self.table("from", "to", "capacity", "length", "time")
         if 0 <= (declared := self.setting("NUMBER OF LINKS", len(table))) != len(table):
@@ -94,8 +93,6 @@ def _links(table: Table, values: np.ndarray) -> Links:
     sides = {side: table.numbers(side, count=True) for side in ("from", "to")}
     for side, nodes in sides.items():
         if (wrong := (nodes != np.rint(nodes)) | (abs(nodes) >= 2**53)).any():
-            raise table.fault(side)(
-                int(wrong.argmax()), "is not a whole number of 15 digits at most"
-            )
+            raise table.fault(side)(int(wrong.argmax()), "is not a whole number below 2**53")
     ends = zip(*(nodes.astype(int).tolist() for nodes in sides.values()), strict=True)
     return Links([*ends], values.tolist(), table.where)

@@ -38,9 +38,7 @@ def read_workbook(path: FilePath, columns: Columns, optional: Columns) -> tuple[
         )
     places = locate([*sheets[name].iloc[above]], columns, optional, f"{path}, row {above + 1}")
     cells = sheets[name].iloc[above:, [*{*places.values()}]].fillna("")
-    typed = (cell for cell in cells.to_numpy().flat if isinstance(cell, str))
-    separator = (
-        "\t" if any(re.fullmatch(r"\W*[1-9]\d{0,2}\.\d{3}\W*", cell) for cell in typed) else ","
-    )
-    cells = cells.astype(str).apply(lambda column: column.str.strip().str.normalize("NFC"))
-    return cells.set_axis(cells.index + 1).set_axis([*cells.iloc[0]], axis=1).iloc[1:], separator
+    typed = "\n".join(cell for cell in cells.to_numpy().flat if isinstance(cell, str))
+    separator = "\t" if re.search(r"(?m)^[^\w\n]*[1-9]\d{0,2}\.\d{3}[^\w\n]*$", typed) else ","
+    cells = cells.astype(str).set_axis(cells.index + 1)
+    return cells.set_axis([*cells.iloc[0].str.strip()], axis=1).iloc[1:], separator

@@ -5,10 +5,14 @@ import pandas as pd
 import pytest
 
 from bayesbandit.errors import DataError
-from bayesbandit.io.dates import seconds
+from bayesbandit.io import read_table
 
 MOMENTS = [datetime(2024, 2, 1, 15, 4, tzinfo=UTC), datetime(2024, 3, 25, 9, 0, tzinfo=UTC)]
 SECONDS = [moment.timestamp() for moment in MOMENTS]
+
+
+def seconds(column):
+    return read_table(column.to_frame("time"), ["time"]).seconds("time")
 
 
 @pytest.mark.parametrize(
@@ -65,5 +69,12 @@ def test_numbers_datetimes_and_zones():
     ],
 )
 def test_the_row_and_value_are_named(cells, message):
-    with pytest.raises(DataError, match=f"Row b: .*{message}"):
+    with pytest.raises(DataError, match=f"row 'b': .*{message}"):
         seconds(pd.Series(cells, ["a", "b"]))
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds():
+    with pytest.raises(DataError, match=r"'45322', which may count days"):
+        seconds(pd.Series(["45322", "45323.5"]))
+    assert seconds(pd.Series([45322, 45323.5])).tolist() == [45322, 45323.5]
+    assert seconds(pd.Series(["0", "45322"])).tolist() == [0, 45322]

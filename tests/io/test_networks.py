@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from bayesbandit.errors import BanditWarning, DataError
-from bayesbandit.io import read_flow_costs, read_network
+from bayesbandit.io.flows import read_flow_costs
+from bayesbandit.io.networks import read_network
 
 NET = (
     "<NUMBER OF LINKS> 4\n<FIRST THRU NODE> 2\n<END OF METADATA>\n\n"
@@ -152,7 +153,11 @@ def test_graphml_keeps_parallel_links_zones_and_places(tmp_path):
         ("a.csv", "from,to,time,directed\n1,2,3,2\n", "row 2: column 'directed' must be true"),
         ("a.csv", "from,to,time\nOld Mill,b,1\nb,OldMill,1\n", "row 3: 'OldMill' .* 'Old Mill'"),
         ("a.csv", "from,to,time\na,Ring,1\nRING,b,1\n", "row 3: 'RING' .* 'Ring'"),
+        ("a.csv", "from,to,time\na,Main St,1\nMain St.,b,1\n", "row 3: 'Main St.' .* 'Main St'"),
         ("a.csv", EDGES + "Gesamt,-,5.5\n", "row 6: .* a row of totals"),
+        ("a.csv", "from,to,time\na,b,3\na,c,4\na,Total,7\nb,c,2\n", "row 4: .* a row of totals"),
+        ("a.csv", "from,to,length,free_speed\na,b,3,30\nTotal,-,3,30\n", "row 3: .* of totals"),
+        ("a.csv", "from,to,time,directed\n1,2,3,0\n2,3,1,\n", "row 3: column 'directed' must be"),
         ("a.graphml", "<graphml>", "not valid GraphML"),
     ],
     ids=lambda value: repr(value)[-20:],
@@ -216,6 +221,22 @@ def test_gmns_links_run_as_their_rows_say(write):
     assert not read_network(path, directed=False).is_multigraph()
     flows = write("flow.csv", "from,to,directed,cost\n1,2,0,7\n1,3,1,8\n")
     assert read_flow_costs(flows, graph) == {(2, 1): 7, (1, 2): 7, (1, 3): 8}
+
+
+def test_gmns_columns_that_are_empty_throughout_are_passed_over(write):
+    text = "from_node_id,to_node_id,directed,length,free_speed,vdf_fftt\n1,2,,3,30,\n"
+    assert times(read_network(write("link.csv", text))) == {(1, 2): 0.1}
+
+
+@pytest.mark.parametrize("time", [None, "time"])
+def test_a_link_with_no_time_and_no_speed_is_closed(write, time):
+    path = write("link.csv", "from,to,time,free_speed\n1,2,,0\n2,3,4,30\n")
+    assert times(read_network(path, time=time)) == {(2, 3): 4}
+
+
+def test_a_place_on_the_way_may_be_called_total(write):
+    graph = read_network(write("a.csv", "from,to,time\nhome,Total,3\nTotal,work,4\n"))
+    assert nx.dijkstra_path_length(graph, "home", "work", "time") == 7
 
 
 def test_osmnx_times_are_seconds_or_the_attribute_named(tmp_path):

@@ -101,6 +101,7 @@ def test_frames_and_parquet_give_the_same_rows(tmp_path):
         (CLEAN.replace("spend", 'spend,"note'), "row 1: a quotation mark is never closed"),
         (CLEAN + "red,1,$\n", "row 5: .* not a number"),
         ('arm,click,spend\nred,1,"1,234"\n', "row 2: .* ambiguous"),
+        ("arm,click,spend\nred,1,1.200 €\nred,1,950 €\n", "row 2: .* ambiguous"),
         ("arm\tclick\tspend\nred\t1\t24.000\n", "row 2: .* ambiguous"),
         ("arm;click;spend\nred;1;1.234\n", "row 2: .* ambiguous"),
         ("arm;click;spend\nred;1;1,234\n", "row 2: .* ambiguous"),
@@ -170,6 +171,21 @@ def test_a_large_file_with_decimal_commas(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("separator", "first", "last", "values"),
+    [
+        (";", "2,5", "1.234", [2.5, 1234]),
+        (";", "7", "0,5", [7, 0.5]),
+        ("\t", "2.5", "1,234", [2.5, 1234]),
+        ("\t", "7", "1.234,5", [7, 1234.5]),
+        (",", " 1E-02 ", "Yes", [0.01, 1]),
+    ],
+)
+def test_a_late_row_is_not_read_by_the_habit_of_the_first(tmp_path, separator, first, last, values):
+    text = "".join(f"a{separator}{cell}\n" for cell in ["y", *[first] * 500, last])
+    assert read_table(write(tmp_path, text), ["y"]).numbers("y")[-2:].tolist() == values
+
+
+@pytest.mark.parametrize(
     ("values", "known", "places"),
     [
         ([0, 1, 7], ["0", "1"], [0, 1, None]),
@@ -210,6 +226,13 @@ def test_a_header_alone_is_an_empty_table(tmp_path, text):
         ("\t", ["24.000", "950"], True, [24_000, 950]),
         ("\t", ["1.234", "2.345"], True, [1234, 2345]),
         (",", ["24.000", "12.000"], True, [24, 12]),
+        (",", ["24.000", "950"], True, [24_000, 950]),
+        (",", ["2.125", "950"], True, [2.125, 950]),
+        ("\t", ["$1,234", "$12"], False, [1234, 12]),
+        (",", [" $ -   ", " $ 3.50 "], False, [0, 3.5]),
+        (";", ["3,50 kr.", "4 kr."], False, [3.5, 4]),
+        (",", ["￥300", "￥4"], False, [300, 4]),
+        (",", ["t", "f"], True, [1, 0]),
         (",", ['"$1,234"', "$12"], False, [1234, 12]),
         (",", ['"1,234"', '"1,234,567"'], False, [1234, 1_234_567]),
         (",", ['"1,234"', '"0,500"'], False, [1.234, 0.5]),

@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 class Log:
     """Whatever the source, the estimators see only this.
 
-    `action` (places in `labels`) and `propensity` have an entry for each row of `table`. The
-    decisions are held apart, since a row may sum up many: `count[i]` of those in row `row[i]` had
-    the reward `y[i]`. `index` is a DataFrame's own, to check that a target's rows are in step.
+    `action` (places in `labels`, from `column`) and `propensity` have an entry for each row of
+    `table`. The decisions are held apart, since a row may sum up many: `count[i]` of those in row
+    `row[i]` had the reward `y[i]`. `index` is a DataFrame's own, to check a target's order of rows.
     """
 
     table: Table
+    column: str
     index: pd.Index | None
     labels: list[Any]
     action: np.ndarray
@@ -73,7 +74,7 @@ def read_log(
         raise DataError(f"{table.name}: at least 2 decisions are needed; found {count.sum():.0f}.")
     index = source.index if isinstance(source, pd.DataFrame) else None
     kept = count > 0
-    return Log(table, index, labels, codes, chances, row[kept], rewards[kept], count[kept])
+    return Log(table, action, index, labels, codes, chances, row[kept], rewards[kept], count[kept])
 
 
 def require(table: Table, column: str, right: np.ndarray, rule: str) -> None:

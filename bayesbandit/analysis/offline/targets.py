@@ -11,6 +11,7 @@ import numpy as np
 from bayesbandit.analysis.offline.logs import Log, require
 from bayesbandit.errors import DataError
 from bayesbandit.io import match_labels
+from bayesbandit.io.names import refuse_totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,10 +108,20 @@ def not_offered(target: Target, log: Log, offers: list[Any]) -> dict[Any, float]
 def _places(log: Log, labels: list[Any]) -> list[int | None]:
     """A label that the log holds as it is stands for nothing else there: 1 is then not "1"."""
     held, places = set(log.labels), match_labels(log.labels, labels)
-    return [
-        None if place is not None and labels[place] in held and labels[place] != value else place
-        for value, place in zip(log.labels, places, strict=True)
-    ]
+    for code, (value, place) in enumerate(zip(log.labels, places, strict=True)):
+        if place is not None and labels[place] in held and labels[place] != value:
+            if isinstance(value, str) and isinstance(labels[place], str):
+                raise DataError(
+                    f"{log.table.where(int((log.action == code).argmax()))}: {value!r} looks like "
+                    f"another spelling of {labels[place]!r}. Spell them alike, or list both in the "
+                    "target."
+                )
+            places[code] = None
+    if None in places:
+        sums = [np.bincount(log.row, x, len(log.table)) for x in (log.y * log.count, log.count)]
+        listed = {x for x, place in zip(log.labels, places, strict=True) if place is not None}
+        refuse_totals(log.table, log.column, sums[: 1 + (log.count > 1).any()], listed)
+    return places
 
 
 def _by_action(target: pd.Series, log: Log) -> bool:
