@@ -23,6 +23,10 @@ from bayesbandit.problem import Problem
 
 _NO_DENSITY = "No parameters that the posterior holds could have given this outcome."
 _HEADER = struct.Struct("=8sI4d")
+LEFT_OUT = (
+    "The log has outcomes with a negative index, or that cannot happen in their context. They "
+    "stay in the log, and are left out of the posterior."
+)
 _ONE_BY_ONE = 16
 """So few outcomes are learnt sooner singly than as a table."""
 
@@ -38,6 +42,8 @@ class Lesson(NamedTuple):
     """Those of the new outcomes."""
     fade: float | None
     """The share of their weight that the earlier outcomes lose."""
+    logged: bool = True
+    """Whether the outcomes are in the log already, so that it is too late to refuse a void one."""
 
 
 class Learnt(NamedTuple):
@@ -103,7 +109,8 @@ class Engine:
             row = self._pack(outcome)
         learnt, faulty = self._learn_row(lesson, row, self._memo(outcome), count)
         if faulty:
-            self.observed(self.stack([outcome]))
+            self._checked(self.stack([outcome]), None, lesson.logged)
+            learnt.troubles.append(LEFT_OUT)
         return learnt
 
     def fade(self, lesson: Lesson) -> Learnt:
@@ -126,9 +133,9 @@ class Engine:
         self, lesson: Lesson, batch: Batch, where: Callable[[int], str] | None, memos: Any = None
     ) -> Learnt:
         """As `learn`, for a table. Every row is checked before any is used."""
-        (belief, memory), rows = lesson.known, self.observed(batch, where)
+        (belief, memory), (rows, void) = lesson.known, self._checked(batch, where, lesson.logged)
         key = self._key(as_words(lesson.words), np.uint32(lesson.place % 2**32))
-        weighted = rows._replace(weight=lesson.weights)
+        weighted = rows._replace(weight=lesson.weights * ~void)
         new = self.problem.posterior.absorb(key, belief, weighted, lesson.fade)
         if self.learner.has_memory:
             memos = np.full(len(rows.weight), np.nan) if memos is None else memos
@@ -136,7 +143,7 @@ class Engine:
                 theirs = np.resize(memos[start : start + len(some.weight)], len(some.weight))
                 memory = self._remember(memory, some, theirs)
         flags = np.asarray(self._troubles(belief, new)).tolist()
-        return Learnt(Knowledge(new, memory), self._named(flags))
+        return Learnt(Knowledge(new, memory), self._named(flags) + [LEFT_OUT] * bool(void.any()))
 
     def constant(self, y: Any) -> dict[str, np.ndarray] | None:
         """An outcome as checked numbers, if it is one that any decision could have."""
@@ -155,18 +162,28 @@ class Engine:
 
     def observed(self, batch: Batch, where: Callable[[int], str] | None = None) -> Row:
         """The rows as the model sees them, or `DataError` for the first that is faulty."""
+        return self._checked(batch, where, False)[0]
+
+    def logged(self, batch: Batch) -> Row:
+        """As `observed`, for rows from the log. Void ones get no weight."""
+        return self._checked(batch, None, True)[0]
+
+    def _checked(
+        self, batch: Batch, where: Callable[[int], str] | None, logged: bool
+    ) -> tuple[Row, np.ndarray]:
         rows, parts = rows_of(self.problem, batch), []
         for start, some in self._chunks(rows):
             kept, faults, faulty = self._check(some)
-            if (faulty := np.asarray(faulty)).any():
+            void = np.asarray(faults.void) & logged
+            if (faulty := np.asarray(faulty) & ~void).any():
                 i = int(faulty.argmax())
                 fault, row = jax.tree.map(lambda x, i=i: np.asarray(x)[i], (faults, some))
                 numbers = {name: x[start + i] for name, x in batch.y.items()}
                 cause = self.problem.admission.explain(fault, row.given, numbers)
                 raise DataError(f"{where(start + i)}: {cause}" if where else cause)
-            parts.append(kept)
-        y, seen = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows.weight)], *parts)
-        return rows._replace(y=y, seen=seen)
+            parts.append((*kept, void))
+        y, seen, void = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows.weight)], *parts)
+        return rows._replace(y=y, seen=seen, weight=rows.weight * ~void), void
 
     def stack(self, outcomes: list[Outcome]) -> Batch:
         """Single outcomes as a table."""
@@ -177,7 +194,7 @@ class Engine:
     def _learn_row(
         self, lesson: Lesson, row: bytes, memo: float, count: float
     ) -> tuple[Learnt, bool]:
-        known, words, place, weight, fade = lesson
+        known, words, place, weight, fade, _ = lesson
         if not self.problem.posterior.exact:
             known = known._replace(belief=self.problem.posterior.reserve(known.belief, 1))
         header = _HEADER.pack(words, place % 2**32, memo, weight, fade or 0, count)

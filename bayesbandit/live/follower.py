@@ -56,17 +56,20 @@ class Follower:
         if now.window is not None:
             self._waiting = self._waiting.at(now)
 
-    def after(self, now: Standing, entry: Entry, where: Any = None) -> tuple[Standing, float]:
+    def after(
+        self, now: Standing, entry: Entry, where: Any = None, logged: bool = False
+    ) -> tuple[Standing, float]:
         """The standing with one more entry, and an outcome's reward. `DataError` for a misfit."""
         after = now.after(entry)
         if isinstance(entry, Outcome):
-            new, reward = self._learn_one(after, entry)
+            new, reward = self._learn_one(after, entry, logged)
             if now.window is None or entry.source == "update":
                 return new, reward
             self._waiting.add(after.seq, entry)  # Learning from it has only checked it.
             return self._release(after, entry.time), reward
         if isinstance(entry, Batch):
-            after = self._learn_table(after, entry, table_dates(self.problem, now, entry), where)
+            dates = table_dates(self.problem, now, entry)
+            after = self._learn_table(after, entry, dates, where, logged)
             after = after._replace(loads=(*now.loads, load_of(entry)))
         elif isinstance(entry, Decided) and now.window is not None:
             self._waiting.add(after.seq, entry)
@@ -105,11 +108,12 @@ class Follower:
 
         rows, parts, dated = None, [], np.hstack([[], *dates])
         if batches:
-            rows = _joined([*map(self.engine.observed, batches)])
+            rows = _joined([*map(self.engine.logged, batches)])
             parts.append(rows._replace(weight=rows.weight * kept(dated)))
         if now.window is not None and (found := self._evidence(now, self._stepped(now, time))):
-            waiting = self.engine.observed(self.engine.stack(found[0].outcomes))
-            parts.append(waiting._replace(weight=found[0].weights * kept(found[1].date)))
+            waiting = self.engine.logged(self.engine.stack(found[0].outcomes))
+            weights = waiting.weight * found[0].weights * kept(found[1].date)
+            parts.append(waiting._replace(weight=weights))
         weighted = _joined(parts) if parts else None
         return Observations(present.known.belief, rows, dated, kept(dated), weighted)
 
@@ -177,7 +181,7 @@ class Follower:
         now = now._replace(known=self.start().known, learnt=0, date=None)
         for entry, dates in lessons:
             if isinstance(entry, Batch):
-                now = self._learn_table(now, entry, dates, None)
+                now = self._learn_table(now, entry, dates, None, True)
         return self._learn_all(now, [x for x, _ in lessons if isinstance(x, Outcome)])
 
     def _release(self, now: Standing, time: float) -> Standing:
@@ -185,12 +189,12 @@ class Follower:
         now = now._replace(held=held, delays=with_delays(self.problem, now, outcomes))
         return self._learn_all(now, outcomes)
 
-    def _learn_one(self, now: Standing, outcome: Outcome) -> tuple[Standing, float]:
+    def _learn_one(self, now: Standing, outcome: Outcome, logged: bool) -> tuple[Standing, float]:
         weight, fade, date = 1.0, None, None
         if self.problem.half_life is not None:
             dated = outcome_date(self.problem, now, outcome)
             weight, fade, date = ageing(self.problem, now.date, dated)
-        learnt = self.engine.learn(self._lesson(now, weight, fade), outcome)
+        learnt = self.engine.learn(self._lesson(now, weight, fade, logged), outcome)
         known = self._kept(learnt)
         return now._replace(known=known, learnt=now.learnt + 1, date=date), learnt.reward
 
@@ -203,14 +207,18 @@ class Follower:
         known = self._kept(self.engine.learn_all(lesson, outcomes, counts))
         return now._replace(known=known, learnt=now.learnt + len(outcomes), date=date)
 
-    def _learn_table(self, now: Standing, batch: Batch, dates: Any, where: Any) -> Standing:
+    def _learn_table(
+        self, now: Standing, batch: Batch, dates: Any, where: Any, logged: bool
+    ) -> Standing:
         weights, fade, date = ageing(self.problem, now.date, dates)
-        lesson = self._lesson(now, weights * batch.counts, fade)
+        lesson = self._lesson(now, weights * batch.counts, fade, logged)
         known = self._kept(self.engine.learn_batch(lesson, batch, where))
         return now._replace(known=known, learnt=now.learnt + int(batch.counts.sum()), date=date)
 
-    def _lesson(self, now: Standing, weights: Any, fade: float | None) -> Lesson:
-        return Lesson(now.known, self._words, now.learnt, weights, fade)
+    def _lesson(
+        self, now: Standing, weights: Any, fade: float | None, logged: bool = True
+    ) -> Lesson:
+        return Lesson(now.known, self._words, now.learnt, weights, fade, logged)
 
     def _kept(self, learnt: Learnt) -> Knowledge:
         for name in learnt.troubles:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from bayesbandit.errors import BanditWarning, DataError, InferenceWarning, ModelError
 from bayesbandit.live.arms import availability, check_floor, has_arms
 from bayesbandit.live.database import to_json
-from bayesbandit.live.engine import Engine
+from bayesbandit.live.engine import LEFT_OUT, Engine
 from bayesbandit.live.entries import Batch, Decided, Entry, Outcome, Remark, Standing
 from bayesbandit.live.follower import Follower
 from bayesbandit.live.ledger import Ledger, MemoryLedger, StoredLedger, misfit
@@ -218,11 +218,14 @@ class Journal:
         return Remark("setup", {"time": self.time()} | (self._setup or {}))
 
     def _report(self, trouble: str) -> None:
-        self.warn(self.problem.posterior.advice[trouble], InferenceWarning)
+        if trouble == LEFT_OUT:
+            self.warn(LEFT_OUT, BanditWarning)
+        else:
+            self.warn(self.problem.posterior.advice[trouble], InferenceWarning)
 
     def _replay(self, follower: Follower, now: Standing, entry: Entry) -> Standing:
         try:
-            return follower.after(now, entry, lambda i: f"row {i} of a table")[0]
+            return follower.after(now, entry, lambda i: f"row {i} of a table", logged=True)[0]
         except DataError as error:
             raise misfit(self._name, entry[0], error) from None  # type: ignore[arg-type]
 

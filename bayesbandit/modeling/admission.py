@@ -14,7 +14,7 @@ from bayesbandit.modeling.impossibility import may_vanish, ruled_out
 from bayesbandit.modeling.indices import Indexing
 from bayesbandit.modeling.model import CONTEXT, Model, Row
 from bayesbandit.modeling.program import Given, Values
-from bayesbandit.modeling.ranges import out_of_range
+from bayesbandit.modeling.ranges import index_faults, out_of_range
 from bayesbandit.numerics.casting import as_numbers, narrow
 from bayesbandit.numerics.precision import in_float64, precision
 
@@ -29,10 +29,13 @@ class Faults(NamedTuple):
     """By outcome and element: needed, but absent or not representable."""
     impossible: dict[str, jax.Array]
     """By outcome and element: outside the support, or of no likelihood under any parameters."""
+    void: jax.Array
+    """Whether its only faults are a negative index or an outcome of no likelihood. Such a row
+    teaches nothing, but does not show that a log is another model's."""
 
     def any(self) -> jax.Array:
         """Whether anything is."""
-        return jnp.any(jnp.array([jnp.any(flags) for flags in jax.tree.leaves(self)]))
+        return _any(self)
 
 
 class Admission:
@@ -118,7 +121,7 @@ class Admission:
         """The row as the model sees it, and its faults. Traced, for one row."""
         model, kept = self.model, self.model.observed(row)
         values = model.example_values(row.given, kept.y) if self._varies else kept.y
-        invalid, missing, impossible = {}, {}, {}
+        invalid, missing, impossible, unlikely = {}, {}, {}, {}
         for name in model.outcomes:
             law = model.law(name, values, row.given)
             missing[name] = law.seen & ~row.seen[name]
@@ -130,10 +133,14 @@ class Admission:
                 inside = inside.reshape(inside.shape + (1,) * law.base.event_dim)
                 impossible[name] |= kept.seen[name] & ~inside
             if name in self._vanishing:
-                impossible[name] |= ruled_out(model, name, kept)
+                unlikely[name] = ruled_out(model, name, kept)
             if self._varies:
                 invalid[name] = ~jnp.all(jnp.array([True, *law.valid_arguments().values()]))
-        return kept, Faults(self.out_of_range(row.given, values), invalid, missing, impossible)
+        no = jnp.array(False)
+        beyond, negative = index_faults(model, values, row.given) if self._varies else (no, no)
+        void = _any((negative, unlikely)) & ~_any((beyond, invalid, missing, impossible))
+        impossible |= {name: impossible[name] | flags for name, flags in unlikely.items()}
+        return kept, Faults(beyond | negative, invalid, missing, impossible, void)
 
     def out_of_range(self, given: Given, values: Values | None = None) -> jax.Array:
         """Whether a context or outcome indexes an array out of range. Traced."""
@@ -163,6 +170,10 @@ class Admission:
                 law = f"its {family} distribution"
                 return f"{what} is {value:.10g}, which {law} cannot give with {case}."
         return _beyond(case)
+
+
+def _any(tree: Any) -> jax.Array:
+    return jnp.any(jnp.array([jnp.any(flags) for flags in jax.tree.leaves(tree)]))
 
 
 def _beyond(case: str) -> str:

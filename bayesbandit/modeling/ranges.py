@@ -18,7 +18,12 @@ from bayesbandit.modeling.program import Given, Values
 
 
 def out_of_range(model: Model, values: Values, given: Given) -> jax.Array:
-    """Whether an index is too large, or is computed from data, negative, and of consequence.
+    """Whether an index is either of the things that `index_faults` finds."""
+    return jnp.logical_or(*index_faults(model, values, given))
+
+
+def index_faults(model: Model, values: Values, given: Given) -> tuple[jax.Array, jax.Array]:
+    """Whether an index is too large; and whether one from data is negative, and of consequence.
 
     A negative index is of no consequence where the model discards what it reads, as
     `jnp.where(arm > 0, lift[arm - 1], 0)` does. To tell, the model is run again with every such
@@ -35,7 +40,7 @@ def out_of_range(model: Model, values: Values, given: Given) -> jax.Array:
     ]
     beyond = _fails(arrays.jaxpr, jaxpr_as_fun(arrays.jaxpr), inputs)
     if not strays:
-        return beyond
+        return beyond, jnp.array(False)
     negative = _fails(arrays.jaxpr, partial(_run, arrays.jaxpr, strays, ()), inputs)
     results = Indexing(model, partial(_results, model))
     usual, changed = (
@@ -44,7 +49,7 @@ def out_of_range(model: Model, values: Values, given: Given) -> jax.Array:
     )
     rounding = jnp.finfo(float).eps ** (2 / 3)
     same = [jnp.allclose(a, b, rounding, 0, True) for a, b in zip(usual, changed, strict=True)]
-    return beyond | (negative & ~jnp.array(same).all())
+    return beyond, negative & ~jnp.array(same).all()
 
 
 def _fails(jaxpr: Any, function: Callable[..., Any], inputs: list[jax.Array]) -> jax.Array:

@@ -236,3 +236,27 @@ def test_an_outcome_that_its_action_rules_out_changes_nothing():
     agent.update(0, 0)
     agent.update(2, 3)
     np.testing.assert_allclose(agent.posterior.mean()["theta"], [1.5, 1.5, 6 / 4, 1.5], rtol=1e-6)
+
+
+def test_a_log_with_void_rows_opens_without_them(tmp_path):
+    def agent(exposure):
+        def model(arm, c):
+            y(dist.Poisson(exposure(c) * intensities()[arm]))
+
+        problem = bb.Problem(model, ARMS, contexts=[1, 2])
+        return bb.Agent(problem, bb.Greedy(), store=tmp_path / "x.db")
+
+    rows = pd.DataFrame({"arm": 0, "y": [4, 7, 9], "code": [2, 0, -1]})
+    with agent(lambda c: 1.0) as careless:
+        careless.update_from(rows, action="arm", y="y", context="code")
+        for row in rows.itertuples(index=False):
+            careless.update(*row)
+    with pytest.warns(bb.BanditWarning) as caught, agent(lambda c: jnp.arange(3.0)[c]) as careful:
+        assert careful.posterior.mean()["theta"][0] == pytest.approx((3 + 8) / (2 + 4))
+        with pytest.raises(bb.DataError, match="cannot give"):
+            careful.update(0, 7, 0)
+        with pytest.raises(bb.DataError, match="out of range"):
+            careful.update_from(rows[::2], action="arm", y="y", context="code")
+    assert any("left out of the posterior" in str(warning.message) for warning in caught)
+    with pytest.raises(bb.DataError, match="does not fit"):
+        agent(lambda c: jnp.array([0.0, 1.0, 2.0])[c - 1] + jnp.ones(3)[jnp.abs(c - 2)])
