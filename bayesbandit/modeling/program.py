@@ -5,6 +5,7 @@ changes, and no NumPyro handler runs inside compiled code or in several threads 
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -29,6 +30,8 @@ from bayesbandit.modeling.recording import Recorder, Recording, Role
 from bayesbandit.numerics.precision import in_float64, precision
 
 Values = Mapping[str, jax.Array]
+_HANDLERS = threading.RLock()
+"""NumPyro keeps one stack of handlers for all threads."""
 
 
 class Given(NamedTuple):
@@ -229,7 +232,7 @@ def innermost(function: Any) -> Any:
 @contextmanager
 def _tracing(function: Callable[..., Any]) -> Iterator[None]:
     try:
-        with numpyro.validation_enabled(False), handlers.block():
+        with _HANDLERS, numpyro.validation_enabled(False), handlers.block():
             yield
     except ModelError:
         raise

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -147,6 +148,14 @@ def test_a_density_that_changes_later_is_refused():
     scale[...] = 2
     with pytest.raises(bb.ModelError, match="its class refers to has changed"):
         bb.Agent(problem, bb.Greedy()).update(0, 1.0)
+
+
+def test_models_traced_in_several_threads_do_not_mix():
+    def traced(c):
+        return Program(shifted(lambda a: time.sleep(0.01) or c), Given(0)).fingerprint
+
+    with ThreadPoolExecutor(3) as pool:
+        assert [*pool.map(traced, range(3))] == [*map(traced, range(3))]
 
 
 def step():
