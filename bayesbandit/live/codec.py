@@ -108,6 +108,8 @@ def _dump_table(problem: Problem, batch: Batch) -> dict[str, Any]:
         body["count"] = batch.counts.tolist()
     if batch.times is not None:
         body["times"] = _listed(batch.times)
+    if batch.places is not None:
+        body["index"] = batch.places.tolist()
     return body | ({} if batch.key is None else {"key": batch.key})
 
 
@@ -133,7 +135,8 @@ def _load_table(problem: Problem, id: int, body: dict[str, Any]) -> Batch:
         contexts[name] = cast(given[name], spec.dtype, name, (len(codes), *spec.shape))
     counts = np.array(body["count"]) if "count" in body else np.ones(len(codes), int)
     times = np.array(body["times"], float) if "times" in body else None
-    more = body["time"], times, "count" in body, body.get("key")
+    index = np.array(body["index"]) if "index" in body else None
+    more = body["time"], times, "count" in body, body.get("key"), index
     return Batch(id, chosen, model.contexts.pack(contexts), y, counts, *more)
 
 

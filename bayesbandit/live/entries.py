@@ -62,6 +62,8 @@ class Batch(NamedTuple):
     """Whether the table counted successes and trials, and so says nothing of their order."""
     key: str | None = None
     """The user's name for this load."""
+    places: np.ndarray | None = None
+    """A DataFrame's index of integers, unless it is 0, 1, 2... It tells which rows were learnt."""
 
 
 class Retired(NamedTuple):

@@ -48,6 +48,10 @@ def read_batch(
         }
     times = None if time is None else table.seconds(time)
     batch = Batch(0, actions, contexts, values, np.ones(len(table), int), times=times)
+    places = np.asarray(source.index) if hasattr(source, "iloc") else np.arange(0)
+    if places.dtype.kind in "iu" and len(places) == len(table):
+        places = places.astype(np.int64)
+        batch = batch._replace(places=places if (places != np.arange(len(table))).any() else None)
     return (batch, table.where) if trials is None else _by_result(model, table, batch, trials)
 
 

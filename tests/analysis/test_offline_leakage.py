@@ -46,6 +46,8 @@ OVERLAPS = {
     "overlapping slices": ([LOG[:1600]], LOG[1500:].reset_index(drop=True)),
     "filtered": ([LOG[LOG.x > 0.5].reset_index(drop=True)], LOG),
     "judged on a sample": ([LOG], LOG.sample(500, random_state=0)),
+    "taught a sample": ([make_log(1), LOG.sample(300, random_state=0)], LOG),
+    "two samples": ([LOG.sample(600, random_state=0)], LOG.sample(2000, random_state=1)),
     "most of it, shuffled": ([shuffled(LOG, share=0.95)], LOG),
 }
 
@@ -88,6 +90,16 @@ def test_an_agents_own_decisions_are_refused_after_reopening_too(tmp_path):
             evaluate(path, agent)
         with refused():
             evaluate(agent.decisions()[50:], agent, action="action", y="y", propensity="propensity")
+
+
+def test_a_store_remembers_which_rows_of_a_frame_it_was_given(tmp_path):
+    part = LOG.sample(300, random_state=0)
+    with bb.Agent(PROBLEM, bb.EpsilonGreedy(0.3), store=tmp_path / "log.db") as agent:
+        agent.update_from(part, **NAMES)
+    with bb.Agent(PROBLEM, bb.EpsilonGreedy(0.3), store=tmp_path / "log.db") as agent:
+        evaluate(LOG.drop(part.index), agent, **NAMES, propensity="p")
+        with refused():
+            evaluate(LOG, agent, **NAMES, propensity="p")
 
 
 def test_contexts_show_a_few_shared_rows():

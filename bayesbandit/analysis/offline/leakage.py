@@ -31,7 +31,7 @@ def refuse_leakage(agent: Agent, log: Log, action: np.ndarray, contexts: Any) ->
 
 def _readings(
     agent: Agent, log: Log, action: np.ndarray, contexts: Any
-) -> Iterator[tuple[Rows, Rows, list[slice]]]:
+) -> Iterator[tuple[Rows, Rows, list[Rows]]]:
     """The log, the history, and the tables in it; once for each thing that the log's y may be."""
     problem, size = agent.problem, len(log.y)
     with agent._lock, problem.precision():
@@ -42,7 +42,11 @@ def _readings(
         with suppress(ModelError):  # Not every reward can be observed.
             values.append(np.asarray(jax.jit(jax.vmap(problem.rewards.of))(rows)))
     sizes = [len(batch.counts) for batch in batches]
-    tables = [slice(end - n, end) for n, end in zip(sizes, np.cumsum(sizes), strict=True) if n > 1]
+    loads = [
+        (slice(end - n, end), np.arange(n) if batch.places is None else batch.places)
+        for batch, n, end in zip(batches, sizes, size + np.cumsum(sizes), strict=True)
+        if n > 1
+    ]
     ids = np.concatenate([b.first_id + np.arange(n) for b, n in zip(batches, sizes, strict=True)])
     indexed = log.index is not None and log.index.dtype.kind in "iu"
     ids = np.r_[np.asarray(log.index)[log.row] if indexed else log.row, ids]
@@ -56,6 +60,7 @@ def _readings(
     for y in codes.values():
         both = Rows(ids, action, situation, y, count)
         if np.ptp(y[:size]):
+            tables = [both.take(part)._replace(id=places) for part, places in loads]
             yield both.take(slice(size)), both.take(slice(size, None)), tables
 
 

@@ -30,13 +30,12 @@ class Rows(NamedTuple):
         return Rows(*(x[places] for x in self))
 
 
-def likeness(logged: Rows, learnt: Rows, tables: list[slice]) -> str | None:
-    """The first sign of shared rows, if any. `tables` are the parts of `learnt` loaded whole."""
-    if any(_same_totals(logged, learnt.take(part)) for part in [slice(None), *tables]):
+def likeness(logged: Rows, learnt: Rows, tables: list[Rows]) -> str | None:
+    """The first sign of shared rows, if any. `tables` are loads, with their own index as ids."""
+    if any(_same_totals(logged, part) for part in [learnt, *tables]):
         return "it was given the same actions and outcomes"
     if (logged.times == 1).all():
-        starts = {0, *(learnt.id[part.start] for part in tables)}
-        if any(_same_by_id(logged, learnt, start) for start in starts):
+        if any(_same_by_id(logged, part) for part in [learnt, *tables]):
             return "its history has the same outcomes under the log's index"
         for one in _orders(logged):
             for other in _orders(learnt):
@@ -59,11 +58,13 @@ def _same_totals(one: Rows, other: Rows) -> bool:
     return not np.bincount(cells, np.r_[one.times, -other.times]).any()
 
 
-def _same_by_id(logged: Rows, learnt: Rows, start: int) -> bool:
-    _, here, there = np.intersect1d(logged.id, learnt.id - start, return_indices=True)
+def _same_by_id(logged: Rows, learnt: Rows) -> bool:
+    _, here, there = np.intersect1d(logged.id, learnt.id, return_indices=True)
     same = (logged.action[here] == learnt.action[there]) & (logged.y[here] == learnt.y[there])
+    if not (same.size and same.all()):
+        return False
     outcomes, actions = _surprise(logged)[:, here].sum(axis=1)
-    return bool(same.all() and outcomes > _BY_CHANCE / 2 and outcomes + actions > _BY_CHANCE)
+    return bool(outcomes > _BY_CHANCE / 2 and outcomes + actions > _BY_CHANCE)
 
 
 def _orders(rows: Rows) -> list[Rows]:
