@@ -91,12 +91,12 @@ def _bellman_ford(arcs: Arcs, costs: np.ndarray, limit: np.ndarray) -> list[list
             fallen = fallen[~circling[fallen // nodes]]
 
     routes: list[list[int]] = [[] for _ in range(runs)]
-    for run in np.flatnonzero(~circling):
-        node = arcs.target
-        while node != arcs.source:
-            last = int(way_in[run * nodes + node])
-            routes[run].append(arcs.edge[last])
-            node = arcs.tail[last]
+    for own in np.flatnonzero(~circling):
+        at = arcs.target
+        while at != arcs.source:
+            last = int(way_in[own * nodes + at])
+            routes[own].append(arcs.edge[last])
+            at = arcs.tail[last]
     return routes
 
 
