@@ -172,7 +172,9 @@ def _checked_half_life(given: Any) -> float | timedelta | None:
     if given is None or (isinstance(given, timedelta) and given > timedelta(0)):
         return given
     # NumPy's timedelta64 counts as a number, and True as 1.
-    if isinstance(given, bool | np.timedelta64) or not (isinstance(given, Real) and given > 0):
+    if isinstance(given, bool | np.timedelta64) or not (
+        isinstance(given, Real) and float(given) > 0
+    ):
         raise ModelError(
             f"half_life must be a positive number of rounds or datetime.timedelta, not {given!r}."
         )

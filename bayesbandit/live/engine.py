@@ -152,7 +152,8 @@ class Engine:
             return None
         numbers = self.problem.admission.numbers(y, None)
         parts = model.example.action, model.example.context, numbers
-        self.observed(Batch(0, *jax.tree.map(lambda x: np.asarray(x)[None], parts), np.ones(1)))
+        action, context, row = jax.tree.map(lambda x: np.asarray(x)[None], parts)
+        self.logged(Batch(0, action, context, row, np.ones(1)))
         return numbers
 
     def same(self, first: Outcome, second: Outcome) -> bool:
@@ -235,7 +236,8 @@ class Engine:
         count, weight = jnp.where(faults.any(), 0.0, jnp.array([count, weight]))
         kept, fade = kept._replace(weight=count), None if self.problem.half_life is None else fade
         key = stream_key(packet[:2], LEARN, packet[2])
-        new = self.learner.absorb(key, known, *stacked((kept, memo, weight)), fade)
+        rows, memos, weights = stacked((kept, memo, weight))
+        new = self.learner.absorb(key, known, rows, memos, weights, fade)
         try:
             reward: Any = self.problem.rewards.of(kept)
         except ModelError:  # The model's reward is never observed.

@@ -95,7 +95,8 @@ class Follower:
 
     def observations(self, now: Standing, time: float) -> Observations:
         """The posterior at this time, with the rows that it rests on."""
-        present, batches, dates = self.at(now, time), [], []
+        present, dates = self.at(now, time), []
+        batches: list[Any] = []
         for single, run in groupby(self._learnt(now), lambda pair: isinstance(pair[0], Outcome)):
             entries, own = zip(*run, strict=True)
             batches += [self.engine.stack([*entries])] if single else entries
@@ -109,12 +110,14 @@ class Follower:
         rows, parts, dated = None, [], np.hstack([[], *dates])
         if batches:
             rows = _joined([*map(self.engine.logged, batches)])
+            rows, dated = jax.tree.map(lambda x, used=rows.weight > 0: x[used], (rows, dated))
             parts.append(rows._replace(weight=rows.weight * kept(dated)))
         if now.window is not None and (found := self._evidence(now, self._stepped(now, time))):
             waiting = self.engine.logged(self.engine.stack(found[0].outcomes))
             weights = waiting.weight * found[0].weights * kept(found[1].date)
             parts.append(waiting._replace(weight=weights))
         weighted = _joined(parts) if parts else None
+        rows = rows if len(dated) else None
         return Observations(present.known.belief, rows, dated, kept(dated), weighted)
 
     def _learnt(self, now: Standing) -> Iterator[tuple[Outcome | Batch, Any]]:

@@ -172,7 +172,7 @@ class PosteriorView:
             if not moments.of_prior.any():
                 return moments.of_prior
             draw = {name: x[0] for name, x in self.draws(1, seed=0).items()}
-            return moments.of_posterior(draw, self._ledger.rows(), context)
+            return moments.of_posterior(draw, self._observations().weighted, context)
 
     def _average(
         self, name: str, of_scores: Any, context: Any, available: Any, seed: int

@@ -17,6 +17,7 @@ from bayesbandit.live.codec import frozen
 from bayesbandit.live.database import Database, to_json
 from bayesbandit.live.engine import Engine
 from bayesbandit.live.entries import Standing
+from bayesbandit.modeling.fingerprints import of_jaxpr, of_text
 from bayesbandit.policies.learner import Knowledge, stacked
 from bayesbandit.problem import Problem
 
@@ -97,7 +98,6 @@ class Snapshots:
 def _key(engine: Engine) -> str:
     learner = engine.learner
     text = to_json([described(engine.problem, learner.policy), Standing._fields, str(engine.like)])
-    arrays = []
     if learner.has_memory:  # A policy's name does not show that its code has changed.
 
         def first_update() -> Any:
@@ -108,9 +108,8 @@ def _key(engine: Engine) -> str:
             )
             return learner.remember(memory, *stacked((engine.blank, 0.0)))
 
-        traced = jax.make_jaxpr(first_update)()
-        text, arrays = text + _steady(str(traced)), [np.asarray(x) for x in traced.consts]
-    return hashlib.sha256(b"".join([text.encode(), *(x.tobytes() for x in arrays)])).hexdigest()
+        text += of_jaxpr(jax.make_jaxpr(first_update)())
+    return of_text(text)
 
 
 def _steady(text: str) -> str:

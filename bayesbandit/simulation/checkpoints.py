@@ -19,6 +19,7 @@ import numpy as np
 
 from bayesbandit.errors import BanditWarning, DataError
 from bayesbandit.io.files import FilePath, one_line, opening
+from bayesbandit.modeling.digests import digest
 from bayesbandit.simulation.digests import settings_of
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.results import Curve, Tally
@@ -38,6 +39,7 @@ class Checkpoint:
         if not isinstance(folder, str | os.PathLike):
             raise DataError(f"checkpoint must be the path of a folder, not {folder!r}.")
         self._places = {name: place for place, name in enumerate(job.policies)}
+        self._troubles = [*job.problem.posterior.advice]
         ours = {"format": FORMAT, "block": job.layout.block, "jax": jax.__version__}
         ours |= {"precision": precision, "settings": settings_of(job)}
         with opening(folder) as self._folder:
@@ -68,7 +70,7 @@ class Checkpoint:
             raise DataError(
                 f"{path} cannot be read ({one_line(error)}). Delete it, and its runs are redone."
             ) from None
-        return Tally(curves, per_run)
+        return Tally(curves, dict.fromkeys(self._troubles, np.zeros(runs, int)) | per_run)
 
     def save(self, name: str, first: int, tally: Tally) -> None:
         """Keep a finished block."""
@@ -95,8 +97,9 @@ class Checkpoint:
             raise DataError(f"{path} has format {theirs['format']}: upgrade bayesbandit to use it.")
         if "precision" in theirs:
             precision, changes = theirs["precision"], _changes(before, ours["settings"])
+            ways: list[str] = []
         else:
-            precision, changes = _infer_precision(before, job)
+            precision, changes, ways = _compare_released(before, job)
         if changes:
             traced = {"model", "truth"} & {*changes} and version != ours["jax"]
             hint = f" It was made with JAX {version}, which may trace a model differently."
@@ -104,10 +107,12 @@ class Checkpoint:
                 f"The checkpoint {self._folder} was made with other settings: "
                 f"{'; '.join(changes)}.{hint if traced else ''} {_ADVICE}"
             )
-        if (precision, ours["precision"]) == ("float32", "float64"):
+        ways += ["in float32"] * ((precision, ours["precision"]) == ("float32", "float64"))
+        if ways:
             warnings.warn(
-                f"The checkpoint {self._folder} holds runs in float32, and this simulation needs "
-                "float64. They are used as they are. Give another folder to run them again.",
+                f"The checkpoint {self._folder} holds runs that were made {' and '.join(ways)}, "
+                "which does not suit this simulation. They are used as they are. Give another "
+                "folder to run them again.",
                 BanditWarning,
                 stacklevel=4,
             )
@@ -122,18 +127,27 @@ def _changes(before: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def _infer_precision(before: dict[str, Any], job: Job) -> tuple[str, list[str]]:
-    """For a checkpoint that names none: the precision that fits it best, and what differs still.
+def _compare_released(before: dict[str, Any], job: Job) -> tuple[str, list[str], list[str]]:
+    """For a checkpoint that names no precision: the one that fits it best, what differs still, and
+    how its runs were made otherwise than they would be now.
 
     Its digests are those of the precision that it ran in, and of each fingerprint's first part.
     """
-    found = {}
+    found = []
     for problem in filter(None, (job.problem.in_float32, job.problem)):
         settings = settings_of(replace(job, problem=problem))
         for name in ("model", "truth"):
             settings[name] = settings[name] and settings[name].partition("-")[0]
-        found[problem.dtype.name] = _changes(before, settings)
-    return min(found.items(), key=lambda item: len(item[1]))
+        by_nuts = problem.inference.name.replace("SMC", "NUTS")
+        then = {
+            "contexts": (digest(problem.traced.contexts), "without the truth's own contexts"),
+            "inference": (digest([by_nuts, problem._request]), "by NUTS on discrete parameters"),
+        }
+        changes = _changes(before, settings)
+        dated = [name for name in changes if name in then and before[name] == then[name][0]]
+        ways = [then[name][1] for name in dated]
+        found.append((problem.dtype.name, [name for name in changes if name not in dated], ways))
+    return min(found, key=lambda one: len(one[1]))
 
 
 @contextmanager

@@ -98,6 +98,15 @@ def baskets():
     return bb.Problem(model, bb.Arms(2))
 
 
+@cache
+def visits():
+    def model(arm, context):
+        rate = numpyro.sample("rate", dist.Gamma(2, 1).expand([2, 2]))
+        numpyro.sample("y", dist.Poisson(context["hours"] * rate[context["site"], arm]))
+
+    return bb.Problem(model, bb.Arms(2), contexts={"site": [0, 1], "hours": [1.0, 2.0]})
+
+
 class Clock:
     def __init__(self, time=0.0):
         self.time = time

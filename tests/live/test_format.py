@@ -10,7 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from live.experiments import ODD_LABELS, baskets, campaign, clicks, roads, slates, sql, square
+from live.experiments import (
+    ODD_LABELS,
+    baskets,
+    campaign,
+    clicks,
+    roads,
+    slates,
+    sql,
+    square,
+    visits,
+)
 
 import bayesbandit as bb
 from bayesbandit.live import codec
@@ -130,3 +140,14 @@ def test_points(tmp_path):
     exact = np.linalg.solve(np.eye(2) + x.T @ x, x.T @ y)
     np.testing.assert_allclose(agent.posterior.mean()["theta"], exact, 1e-5)
     assert np.isnan(agent.pending()[0].propensity)
+
+
+def test_outcomes_that_are_now_refused_stay_in_the_log_and_teach_nothing(tmp_path):
+    """Two single outcomes and two of a table have the site -1, or events in no hours."""
+    with pytest.warns(bb.BanditWarning, match="out of the posterior"):
+        agent = bb.Agent(visits(), bb.Thompson(), store=shutil.copy(STORES / "visits.db", tmp_path))
+    assert agent.history().y.tolist() == [3, 9, 7, 9, 1, 7]
+    np.testing.assert_allclose(agent.posterior.mean()["rate"], [[5 / 3, 2], [2, 3 / 2]])
+    assert agent.posterior.to_arviz(draws=5, pointwise=False).observed_data["y"].size == 2
+    with pytest.raises(bb.DataError, match="out of range"):
+        agent.update(0, 1, {"site": -1, "hours": 1})

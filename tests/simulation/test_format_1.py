@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
@@ -57,7 +58,23 @@ def slate():
     return slates(), bb.Thompson(), {}
 
 
-STUDIES = [arms, truth, contexts, paths, sampled, region, slate]
+def own_contexts():
+    problem = contexts()[0]
+    wide = problem.contexts | {"x": dist.Normal(0, 100)}
+    return problem, bb.Thompson(), {"truth": bb.Problem(problem.model, bb.Arms(2), contexts=wide)}
+
+
+def discrete():
+    def model(arm):
+        used = numpyro.sample("used", dist.Bernoulli(0.5))
+        numpyro.sample("y", dist.Normal(used * arm * numpyro.sample("gain", dist.Normal()), 1))
+
+    sampler = bb.NUTS(chains=2, warmup=50, draws=50)
+    return bb.Problem(model, bb.Arms(2), inference=sampler), bb.Thompson(), {}
+
+
+OUTDATED = {own_contexts: "without the truth's own contexts", discrete: "by NUTS"}
+STUDIES = [arms, truth, contexts, paths, sampled, region, slate, *OUTDATED]
 
 
 def run(study, folder):
@@ -75,4 +92,6 @@ def test_a_released_checkpoint_opens_whole(study, tmp_path, monkeypatch):
     monkeypatch.delattr(Job, "run")
     with np.load(folder / "block-0-0.npz") as block:
         expected = block["run.total_regret"]
-    np.testing.assert_equal(run(study, folder).total_regret.values[0], expected)
+    with pytest.warns(bb.BanditWarning) if study in OUTDATED else nullcontext() as caught:
+        np.testing.assert_equal(run(study, folder).total_regret.values[0], expected)
+    assert study not in OUTDATED or any(OUTDATED[study] in str(x.message) for x in caught)
