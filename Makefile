@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NEWEST ?= python3.14
 PYTEST := -m pytest --quiet --numprocesses auto --dist loadfile
 
-.PHONY: install run test test-all test-newest lint docs bench
+.PHONY: install run test test-slow test-all test-newest lint docs bench
 
 install: $(VENV)/installed
 
@@ -30,8 +30,10 @@ run: install
 test: install
 	$(BIN)/python $(PYTEST) -m 'not slow'
 
-test-all: install
-	$(BIN)/python $(PYTEST)
+test-slow: install
+	$(BIN)/python $(PYTEST) -m slow
+
+test-all: test test-slow
 
 test-newest: .venv-newest/installed
 	$(<D)/bin/python $(PYTEST) -m 'not slow' tests/live/test_export.py tests/test_interface.py \

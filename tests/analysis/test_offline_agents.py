@@ -34,19 +34,23 @@ def test_a_store_is_a_log_of_rewards(tmp_path):
         own = evaluate(path, agent)
         assert own.value["ipw"] == pytest.approx(decisions(path).reward.mean())
         assert own.ess["ipw"] == pytest.approx(500)
-        agent.select_many(50, {"shown": 5, "price": 1})
-        with pytest.warns(bb.BanditWarning, match="50 of 550 decisions are pending"):
-            evaluate(path, {"1": 1})
 
 
-def test_pending_decisions_may_earn_anything():
+def test_successes_that_are_reported_first_do_not_raise_the_value():
+    def serve(count):
+        for made in agent.select_many(count):
+            if made.id % 5 == 4:
+                agent.observe(made.id, 1)
+
     agent = bb.Agent(clicks(), bb.Uniform(), seed=0)
-    for made in agent.select_many(600):
-        if made.id % 5 == 0 or made.action == "c":  # Only on "c" are failures reported.
-            agent.observe(made.id, made.id % 5 == 0)
-    with pytest.warns(bb.BanditWarning, match="pending|Poor overlap"):
-        result = evaluate(agent, {"a": 1})
-    assert (result.lower < 0.2).all()
+    serve(600)
+    with pytest.raises(bb.DataError, match="480 of 600 decisions are pending"):
+        evaluate(agent, dict.fromkeys("abc", 1 / 3))
+    agent.expire(0, older_than=0)
+    serve(400)
+    with pytest.warns(bb.BanditWarning, match="320 of 1,000 .* only the first 607 were used"):
+        value = evaluate(agent, dict.fromkeys("abc", 1 / 3)).value["ipw"]
+    assert 0.2 <= value <= 0.2 / 0.99
 
 
 @pytest.mark.parametrize("store", [None, "log.db"])

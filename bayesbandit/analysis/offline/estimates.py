@@ -102,11 +102,11 @@ def evaluate(
         chances = read_target(target, data)
     if settled is not None:
         chances = replace(chances, not_offered=not_offered(chances, data, settled.offers))
-    return _estimate(data, chances, columns, level, seed, settled.pending if settled else 0.0)
+    return _estimate(data, chances, columns, level, seed)
 
 
 def _estimate(
-    log: Log, target: Target, context: Sequence[str], level: float, seed: int, pending: Any
+    log: Log, target: Target, context: Sequence[str], level: float, seed: int
 ) -> pd.DataFrame:
     import pandas as pd
 
@@ -138,15 +138,14 @@ def _estimate(
         name: np.array(terms.interval(level, 1.0 if log.discrete else 0.5))
         for name, terms in estimates.items()
     }
-    # The target's choices that the log says nothing of may earn any reward, as may pending ones.
+    # The target's choices that the log says nothing of may earn any reward.
     unseen = sum(target.unseen.values()) + sum(target.not_offered.values())
     if unseen := min(max(unseen, 1 - _mean_weight(log, weight)), 1):
         ends["ipw"] += unseen * np.array(log.ends)
         ends["snipw"] = ends["dr"] = (1 - unseen) * ends["snipw"] + unseen * np.array(log.ends)
-    settled, table = 1 / np.average(np.ones(len(weight)) + pending, weights=weight * log.count), {}
+    table = {}
     for name, terms in estimates.items():
-        lower, upper = settled * ends[name] + (1 - settled) * np.array(log.ends)
-        value = terms.mean()
+        (lower, upper), value = ends[name], terms.mean()
         table[name] = [*np.clip([value, min(lower, value), max(upper, value)], low, high), ess]
     columns = ["value", "lower", "upper", "ess"]
     return pd.DataFrame.from_dict(table, "index", columns=columns).rename_axis("estimator")

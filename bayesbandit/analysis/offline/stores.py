@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DRAWS, _FEWEST_DRAWS = 100_000, 200
+_MOST_PENDING = 0.01
 
 
 class Settled(NamedTuple):
@@ -30,13 +31,6 @@ class Settled(NamedTuple):
     """Those columns, by the part of the context that they hold."""
     offers: list[frozenset[Any] | None]
     """On arms, those that each decision chose among."""
-    pending: np.ndarray
-    """For each decision, the number left out as pending for each one settled with its action."""
-
-    @property
-    def columns(self) -> list[str]:
-        """All of those columns."""
-        return [column for part in self.contexts.values() for column in part]
 
 
 def decisions(store: Any) -> pd.DataFrame:
@@ -57,20 +51,7 @@ def read_settled(log: Any) -> Settled | None:
         return None
     records = log._records() if isinstance(log, Agent) else _records(log)
     frame, offered = decisions_frame(records).set_index("id"), offers(records)
-    waiting = frame["status"] == "pending"
-    if waiting.all():
-        raise DataError("No decision in the log has an outcome yet.")
-    pending = np.zeros((~waiting).sum())
-    if waiting.mean() > 0.01:
-        warnings.warn(
-            f"{waiting.sum():,} of {len(frame):,} decisions are pending, and were left out. If "
-            "good outcomes are reported sooner, the values are too high: expire the rest first.",
-            BanditWarning,
-            3,
-        )
-        share = waiting.groupby(pd.factorize(frame["action"])[0]).transform("mean")[~waiting]
-        pending = (share / (1 - share)).to_numpy()
-    frame, contexts = frame[~waiting], {}
+    frame, contexts = _mature(frame), {}
     numbers: dict[str, Any] = {}
     if "context" in frame:
         rows = [x if isinstance(x, dict) else {"context": x} for x in frame["context"]]
@@ -81,7 +62,28 @@ def read_settled(log: Any) -> Settled | None:
             contexts[name] = [f"context:{name}:{i}" for i in range(values.shape[1])]
             numbers |= dict(zip(contexts[name], values.T, strict=True))
     frame = pd.concat([frame, pd.DataFrame(numbers, frame.index)], axis=1)
-    return Settled(frame, contexts, [*map(offered.get, frame.index)], pending)
+    return Settled(frame, contexts, [*map(offered.get, frame.index)])
+
+
+def _mature(frame: pd.DataFrame) -> pd.DataFrame:
+    """The settled among the longest run of first decisions in which hardly any are pending.
+
+    Where more are, the settled ones are no fair sample: good outcomes may be reported sooner.
+    """
+    waiting = (frame["status"] == "pending").to_numpy()
+    if waiting.all():
+        raise DataError("No decision in the log has an outcome yet.")
+    counts = np.arange(1, len(frame) + 1)
+    used = counts[waiting.cumsum() <= _MOST_PENDING * counts].max(initial=0)
+    pending = f"{waiting.sum():,} of {len(frame):,} decisions are pending"
+    if 2 * used < len(frame):
+        raise DataError(
+            f"{pending}, so those with an outcome are no fair sample. Report their outcomes, or "
+            "give them one with agent.expire."
+        )
+    if used < len(frame):
+        warnings.warn(f"{pending}, so only the first {used:,} were used.", BanditWarning, 4)
+    return frame[:used][~waiting[:used]]
 
 
 def agent_target(agent: Agent, log: Log, contexts: Any, available: Any) -> Target:
