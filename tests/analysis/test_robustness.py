@@ -177,7 +177,8 @@ def test_mistakes_are_found_before_any_simulation(problems):
 
     tails = bb.worlds.heavy_tails(CLICKS)
     refused("'plain' under the truth 'tails'.*bounded", problems, {"own": None, "tails": tails})
-    refused("share their actions", problems | {"two": bb.Problem(CLICKS, bb.Arms(2))}, None)
+    two = bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2))
+    refused("share their actions", problems | {"two": two}, None)
     refused("must be a bb.Problem", problems | {"model": CLICKS}, None)
     refused("dict by name", problems, [None])
     refused("at least one", {}, None)
