@@ -81,11 +81,11 @@ def test_rival_and_weak_features_among_too_many_sets_to_list(wide, count):
 @pytest.mark.slow
 def test_a_feature_that_no_particle_uses_any_more_returns(wide):
     """The last rows are as unlikely for one particle as for another, so no weight changes."""
-    x, y = np.eye(10)[np.zeros(203, int)], np.repeat([0.0, 6], [200, 3])
-    x *= np.repeat([[3], [6]], [200, 3], 0)
+    x, y = np.eye(10)[np.zeros(205, int)], np.repeat([0.0, 6], [200, 5])
+    x *= np.repeat([[3], [6]], [200, 5], 0)
     state = fit(wide, rows_of(y[:200], contexts=x[:200]), 0, at_once=True)
     assert assert_included(wide, state, x[:200], y[:200])[0] < 2e-3
-    for t in range(200, 203):
+    for t in range(200, 205):
         state = wide.posterior.absorb(key(t), state, rows_of(y[[t]], contexts=x[[t]]))
         exact = assert_included(wide, state, x[: t + 1], y[: t + 1])
     assert exact[0] > 0.3
