@@ -181,12 +181,13 @@ def status(
     with closing(Database(store)) as database:
         outcomes, waiting = database.counts()
         retired = frozen(record.body["labels"]) if (record := database.find("retired")) else ()
+        window = record.body["seconds"] if (record := database.find("window")) else 0
     try:
         table, advice = _summary(experiment, problem, _parsed(context, "--context")), _NO_CONTEXT
     except NotNamed as error:
         table, advice = None, str(error)
     facts = {"policy": experiment.policy, "floor": experiment.floor, "outcomes": outcomes}
-    facts |= {"pending": waiting, "retired": retired}
+    facts |= {"pending": waiting, "retired": retired, "window": window}
     if json:
         rows = [] if table is None else table.reset_index().to_dict("records")
         output.show_json(facts | {"arms": rows})
@@ -194,6 +195,8 @@ def status(
     print(f"{store}: {outcomes:,} outcomes, {waiting:,} pending; {experiment.policy}")
     if experiment.floor:
         print(f"Floor: {experiment.floor:g}")
+    if window:
+        print(f"Decisions under {window:,g} seconds old count in part, or not yet.")
     if retired:
         print("Retired:", ", ".join(map(_one_line, retired)))
     print()

@@ -1,5 +1,6 @@
 """A stateful agent for real decisions."""
 
+import math
 import os
 import pickle
 import secrets
@@ -7,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import reduce
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -257,20 +258,21 @@ class Agent:
         `y` may be a function of the `Decision`, as it must be where routes differ in length.
         """
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        check_number("older_than", age)
+        if isinstance(age, bool | np.timedelta64) or not isinstance(age, Real):
+            raise ModelError(f"older_than must be seconds or a datetime.timedelta, not {age!r}.")
+        check_number("older_than", age := float(age))
 
         def prepare(now: Standing) -> Change:
             time = self._journal.time()
             told = Remark("window", {"time": time} | window)
             entries: list[Entry] = [told] * (now.after(told).window != now.window)
-            for made in self._ledger.pending():
-                if not age or made.time <= time - age:
-                    value = y(Decision.of(made, self._propensity)) if callable(y) else y
-                    entries.append(self._settling(made, value, None, "expire", time))
+            for made in self._ledger.pending(time - age if age else math.inf):
+                value = y(Decision.of(made, self._propensity)) if callable(y) else y
+                entries.append(self._settling(made, value, None, "expire", time))
             return reduce(self._journal.extend, entries, ([], now))  # type: ignore[arg-type]
 
         with self._lock, self.problem.precision():
-            window = codec.window(float(age), self._journal.engine.constant(y) if age else None)
+            window = codec.window(age, self._journal.engine.constant(y) if age else None)
             return [x.id for x in self._journal.commit(prepare) if isinstance(x, Outcome)]
 
     def retire(self, *labels: Any) -> None:

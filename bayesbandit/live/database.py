@@ -1,6 +1,7 @@
 """The SQLite file of a store, as docs/store-format.md describes it. It knows no model."""
 
 import json
+import math
 import os
 import sqlite3
 import threading
@@ -132,22 +133,23 @@ class Database:
             raise self._damaged(f"entry {seq} is missing")
         return self._record(*rows[0])
 
-    def pending(self) -> list[Record]:
-        """The decisions that have no outcome, oldest first."""
-        rows = self.query(f"{_ROW} WHERE kind = 'decision' AND id IN pending ORDER BY id")
-        return [self._record(*row) for row in rows]
+    def pending(self, latest: float = math.inf) -> list[Record]:
+        """The decisions that have no outcome, and were made by a time, oldest first."""
+        waiting = "kind = 'decision' AND id IN pending AND json_extract(body, '$.time') < ?"
+        rows = self.query(f"{_ROW} WHERE {waiting} ORDER BY id", latest + 1)  # SQLite may round.
+        return [x for row in rows if (x := self._record(*row)).body["time"] <= latest]
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, *, upgrade: bool = True) -> Iterator[None]:
         """Shut out other writers. All that is written is committed at the end, or none of it."""
         if not self._writer:
             raise StoreError(f"{self.path} was opened with read_only=True. Nothing was changed.")
         with self._explained():
-            one_file = self._upgraded or self._drop_write_ahead_log()
+            one_file = self._upgraded or (upgrade and self._drop_write_ahead_log())
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
-                if not self._upgraded and self._value("PRAGMA user_version") < VERSION:
+                if upgrade and not self._upgraded and self._value("PRAGMA user_version") < VERSION:
                     self.query(f"PRAGMA user_version = {VERSION}")  # It adds to version 1.
                 self._connection.execute("COMMIT")
             finally:
@@ -177,7 +179,7 @@ class Database:
     def save_snapshot(self, key: str, seq: int, arrays: bytes) -> bool:
         """Keep a cache of the first `seq` entries, unless that would mean waiting or failing."""
         with self._impatient():
-            with self.writing():
+            with self.writing(upgrade=False):
                 self.query(
                     "REPLACE INTO snapshots SELECT ?, seq, crc, ?, ? FROM log WHERE seq = ?",
                     *(key, zlib.crc32(arrays), arrays, seq),

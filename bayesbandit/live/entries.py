@@ -107,8 +107,8 @@ class Standing(NamedTuple):
     """For how many `seconds` outcomes may still come, and the `y` that silence means, if known."""
     held: int = 0
     """Under a window, the number of entries before the first decision that waits."""
-    delays: tuple[float, ...] = ()
-    """How long the latest conversions in `known` took."""
+    conversions: tuple[float, ...] = ()
+    """For each of the latest in `known`, the time of its decision and then that of its report."""
 
     @property
     def rounds(self) -> int:
@@ -147,7 +147,7 @@ class Standing(NamedTuple):
         if entry.kind == "window":
             window = {"y": None} | body if body["seconds"] else None
             same = window and self.window and window["y"] == self.window["y"]
-            return {"window": window, "delays": self.delays if same else ()}
+            return {"window": window, "conversions": self.conversions if same else ()}
         return {"setup": body} if entry.kind == "setup" else {}
 
 

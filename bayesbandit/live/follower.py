@@ -13,7 +13,7 @@ from bayesbandit.live.engine import Engine, Learnt, Lesson
 from bayesbandit.live.entries import Batch, Decided, Entry, Observations, Outcome, Remark, Standing
 from bayesbandit.live.ledger import Ledger
 from bayesbandit.live.loads import load_of
-from bayesbandit.live.waiting import Evidence, Waiting, with_delays
+from bayesbandit.live.waiting import SETTLED_RUN, Evidence, Waiting, with_conversions
 from bayesbandit.modeling.model import Row
 from bayesbandit.policies.learner import Knowledge
 
@@ -74,7 +74,8 @@ class Follower:
         elif isinstance(entry, Decided) and now.window is not None:
             self._waiting.add(after.seq, entry)
         elif isinstance(entry, Remark) and entry.kind == "window" and after.window != now.window:
-            after = self._release(after if now.window else self._hold(after), entry.body["time"])
+            time = entry.body["time"]
+            after = self._release(after if now.window else self._hold(after, time), time)
         return after, math.nan
 
     def at(self, now: Standing, time: float) -> Standing:
@@ -161,8 +162,9 @@ class Follower:
         evidence = self._waiting.evidence(now, time, places, shares, aged.weights)
         return (evidence, aged) if evidence.outcomes else None
 
-    def _hold(self, now: Standing) -> Standing:
-        """Start holding outcomes back, from the oldest pending decision on."""
+    def _hold(self, now: Standing, time: float) -> Standing:
+        """Start holding outcomes back, as if there had always been this window."""
+        assert now.window is not None
         made: dict[int, tuple[int, float]] = {}
         settled: dict[int, Outcome] = {}
         for seq, entry in self._entries(0, now.seq - 1):
@@ -171,12 +173,15 @@ class Follower:
             elif isinstance(entry, Outcome) and entry.id in made:
                 settled[entry.id] = entry._replace(decided=made[entry.id][1])
         first = next((id for id in made if id not in settled), now.next_id)
-        now = now._replace(held=made[first][0] - 1 if first in made else now.seq, delays=())
+        latest = time - now.window["seconds"]
+        young = [id for id, (_, then) in made.items() if id < first and then > latest]
+        first = young[0] if first in made and 0 < len(young) < SETTLED_RUN else first
+        now = now._replace(held=made[first][0] - 1 if first in made else now.seq, conversions=())
         self._waiting = Waiting(
             self.problem, self._entries(min(now.held, now.seq - 1), now.seq - 1)
         )
         earlier = [settled[id] for id in made if id < first]
-        now = now._replace(delays=with_delays(self.problem, now, earlier))
+        now = now._replace(conversions=with_conversions(self.problem, now, earlier))
         return now if len(earlier) == len(settled) else self._relearn(now)
 
     def _relearn(self, now: Standing) -> Standing:
@@ -189,7 +194,7 @@ class Follower:
 
     def _release(self, now: Standing, time: float) -> Standing:
         outcomes, held = self._waiting.release(now, time)
-        now = now._replace(held=held, delays=with_delays(self.problem, now, outcomes))
+        now = now._replace(held=held, conversions=with_conversions(self.problem, now, outcomes))
         return self._learn_all(now, outcomes)
 
     def _learn_one(self, now: Standing, outcome: Outcome, logged: bool) -> tuple[Standing, float]:

@@ -1,5 +1,6 @@
 """An agent's log, in memory or in a store, and the decisions that it hands out."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -69,8 +70,8 @@ class Ledger(ABC):
         """The single outcome with this id, or else the decision."""
 
     @abstractmethod
-    def pending(self) -> list[Decided]:
-        """The decisions that have no outcome, oldest first."""
+    def pending(self, latest: float = math.inf) -> list[Decided]:
+        """The decisions that have no outcome, and were made by a time, oldest first."""
 
     @abstractmethod
     def append(self, entries: list[Entry]) -> None:
@@ -121,9 +122,9 @@ class MemoryLedger(Ledger):
         self._index()
         return self._pending.get(id) or self._settled.get(id)
 
-    def pending(self) -> list[Decided]:
+    def pending(self, latest: float = math.inf) -> list[Decided]:
         self._index()
-        return [*self._pending.values()]
+        return [made for made in self._pending.values() if made.time <= latest]
 
     def append(self, entries: list[Entry]) -> None:
         self.entries += entries
@@ -180,8 +181,8 @@ class StoredLedger(Ledger):
         record = self.database.find("outcome", id) or self.database.find("decision", id)
         return record and self._load(record)
 
-    def pending(self) -> list[Decided]:
-        return [*map(self._load, self.database.pending())]
+    def pending(self, latest: float = math.inf) -> list[Decided]:
+        return [*map(self._load, self.database.pending(latest))]
 
     def append(self, entries: list[Entry]) -> None:
         self.database.append(codec.dump(self.problem, entry) for entry in entries)

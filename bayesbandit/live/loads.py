@@ -56,13 +56,18 @@ def is_repeat(now: Standing, batch: Batch) -> bool:
 
 
 def check_times(problem: Problem, batch: Batch, where: Callable[[int], str]) -> None:
-    """Refuse times in the future, where ages are counted from them."""
-    if problem.ages_by_clock and batch.times is not None and batch.times.max() > batch.time + _LEAD:
-        then, now = (datetime.fromtimestamp(x, UTC) for x in (batch.times.max(), batch.time))
+    """Refuse times in the future, or that are years or counts, where ages are counted from them."""
+    if not problem.ages_by_clock or batch.times is None:
+        return
+    newest, row = batch.times.max(), where(int(batch.times.argmax()))
+    if newest > batch.time + _LEAD:
+        then, now = (datetime.fromtimestamp(x, UTC) for x in (newest, batch.time))
         raise DataError(
-            f"{where(int(batch.times.argmax()))}: the time {then:%Y-%m-%d %H:%M} is in the future. "
-            f"The agent's clock says {now:%Y-%m-%d %H:%M} UTC."
+            f"{row}: the time {then:%Y-%m-%d %H:%M} is in the future. The agent's clock says "
+            f"{now:%Y-%m-%d %H:%M} UTC."
         )
+    if 0 <= newest < 1e8 and batch.time > 1e9:
+        raise DataError(f"{row}: the latest time is {newest:g}. Give dates, or seconds since 1970.")
 
 
 def _whole_rows(cells: np.ndarray) -> np.ndarray:

@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bayesbandit.live.delays import FEWEST_DELAYS, MOST_DELAYS, Delays
 from bayesbandit.live.entries import Decided, Entry, Outcome, Standing
 from bayesbandit.problem import Problem
 
-FEWEST_DELAYS, MOST_DELAYS = 20, 1000
-"""How many conversions' delays must be known before they are used, and how many are kept."""
-_SETTLED_RUN = 20
+SETTLED_RUN = 20
 """So many young decisions in a row, all settled, show that silence is not the rule."""
 _FEWEST_TRIALS = 5
 """With fewer in a context, conversions would often outnumber the trials and so count too much."""
@@ -42,13 +41,13 @@ class Waiting:
 
     def __init__(self, problem: Problem, entries: Iterable[tuple[int, Entry]] = ()) -> None:
         self.problem = problem
-        self._few_groups = problem.actions.kind == "index" and not problem.traced.contexts
+        self._plain_arms = problem.actions.kind == "index" and not problem.traced.contexts
         self._entries: list[tuple[int, Entry]] = []
         self._made: list[Decided] = []
         self._places: dict[int, int] = {}
         self._outcomes: dict[int, Outcome] = {}
         self._groups: dict[Any, int] = {}
-        """A number for each pair of an action and a context."""
+        """A number for each action, context and policy's memo that came together."""
         self._seq, self._id, self._group = (array("q") for _ in range(3))
         self._time, self._arrival, self._y = (array("d") for _ in range(3))
         self._settled = 0
@@ -96,19 +95,17 @@ class Waiting:
             self._settled += 1
         if (end := self._settled) < span.stop:
             latest = time - now.window["seconds"]
-            if (
-                self._time[end] <= latest
-            ):  # The rest of an expiry is to come, and goes in one batch.
+            if self._time[end] <= latest:  # The rest of an expiry will follow, to go in one batch.
                 return [], now.held
             young = next((i for i in range(span.start, end) if self._time[i] > latest), end)
-            end = end if end - young >= _SETTLED_RUN else young
+            end = end if end - young >= SETTLED_RUN else young
         held = self._seq[end] - 1 if end < span.stop else now.seq
         return [self._outcomes[i] for i in range(span.start, end)], held
 
     def is_quick(self, now: Standing) -> bool:
         """Whether the evidence can be worked out afresh for every decision."""
-        plain = self._few_groups and self.problem.traced.binary
-        return len(self._span(now)) <= (50_000 if plain else 2000)
+        plain = self._has_few_groups(span := self._span(now)) and self.problem.traced.binary
+        return len(span) <= (50_000 if plain else 2000)
 
     def shares(self, now: Standing, time: float) -> tuple[np.ndarray, np.ndarray]:
         """The places of the decisions that count at a time, and how much of a trial each is.
@@ -124,12 +121,15 @@ class Waiting:
         old = made <= time - now.window["seconds"]
         shares = old * 1.0 if silence is not None else old * (arrival <= time) * 1.0
         if silence is not None and self.problem.traced.binary:
-            converted = old & (arrival <= time) & (y != _value(silence))
-            delays = np.sort(np.append(now.delays, (arrival - made)[converted])[-MOST_DELAYS:])
-            if len(delays) >= FEWEST_DELAYS:
-                shares[~old] = np.searchsorted(delays, time - made[~old], "right") / len(delays)
-                counts = made < time
-                if not self._few_groups:
+            converted = (arrival <= time) & (y != _value(silence))
+            recent = np.stack([made, arrival], 1)[converted & old]
+            known = np.append(now.conversions, recent).reshape(-1, 2)[-MOST_DELAYS:]
+            if len(known) >= FEWEST_DELAYS:
+                delays, last = Delays.of(known), np.append(known[:, 1], arrival[converted]).max()
+                covered = delays.covered(time, min(last, time))
+                shares[~old] = delays.within(covered - made[~old])
+                counts = old | (made < covered)
+                if not self._has_few_groups(span):
                     enough = np.bincount(group, shares * counts)[group] >= _FEWEST_TRIALS
                     counts &= enough | (shares == 1)
                 return span.start + np.flatnonzero(counts), shares[counts]
@@ -176,28 +176,37 @@ class Waiting:
         del self._time[i:], self._arrival[i:], self._y[i:]
         self._places.pop(entry.id, None)
 
+    def _has_few_groups(self, span: range) -> bool:
+        return self._plain_arms and not any(_memo(self._made[i]) for i in span[-5:])
+
     def _span(self, now: Standing) -> range:
         return range(bisect_right(self._seq, now.held), bisect_right(self._seq, now.seq))
 
     def _with(self, place: int, y: Any) -> Outcome:
         made = self._made[place]
         numbers = self.problem.admission.numbers(y, made.action)
-        return Outcome(made.id, made.action, made.context, numbers)
+        return Outcome(made.id, made.action, made.context, numbers, made.policy, made.memo)
 
 
-def with_delays(problem: Problem, now: Standing, outcomes: list[Outcome]) -> tuple[float, ...]:
-    """The known delays, with those of the conversions among some more outcomes."""
+def with_conversions(problem: Problem, now: Standing, outcomes: list[Outcome]) -> tuple[float, ...]:
+    """The standing's `conversions`, with those among some more outcomes."""
     if now.window is None or now.window["y"] is None or not problem.traced.binary:
-        return now.delays
+        return now.conversions
     silence = _value(now.window["y"])
-    new = [x.time - x.decided for x in outcomes if x.source == "observe" and _value(x.y) != silence]
-    return (*now.delays, *new)[-MOST_DELAYS:] if new else now.delays
+    new = [x for x in outcomes if x.source == "observe" and _value(x.y) != silence]
+    return (*now.conversions, *(time for x in new for time in (x.decided, x.time)))[
+        -2 * MOST_DELAYS :
+    ]
 
 
 def _value(y: dict[str, Any]) -> float:
     return float(*y.values())
 
 
+def _memo(made: Decided) -> float:
+    return 0.0 if math.isnan(made.memo) else made.memo
+
+
 def _group(made: Decided) -> Any:
     action = made.action.tobytes() if isinstance(made.action, np.ndarray) else made.action
-    return action, *(x.tobytes() for x in jax.tree.leaves(made.context))
+    return action, _memo(made), *(x.tobytes() for x in jax.tree.leaves(made.context))

@@ -16,6 +16,7 @@ from numpyro.distributions import constraints, transforms
 
 from bayesbandit.modeling import nodes
 from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.means import is_stock
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.pieces import Piece, pieces, stretch
 from bayesbandit.modeling.program import Given, Values
@@ -166,6 +167,9 @@ def _size(piece: Piece) -> int:
 def _typical(law: Law, u: Any) -> jax.Array:
     if law.discrete or not _has_tails((piece := pieces(law)[0]).law):
         return law.example(np.random.default_rng(0))
+    if not (piece.law.gaussian() or is_stock(piece.law.base)):
+        # Its quartiles would have to be searched for at every point of a sweep.
+        return jnp.broadcast_to(law.base.sample(jax.random.key(0)), law.shape)
     return piece.push(_placed(piece.law, lambda shape: jnp.full(shape, u, float))[0])
 
 

@@ -130,7 +130,9 @@ def test_a_reader_leaves_a_store_as_it_is(old_store):
         with pytest.raises(bb.StoreError, match="read_only=True"):
             agent.select()
     assert old_store.read_bytes() == before
+    bb.Agent(clicks(), bb.EXP3(), store=old_store).close()
     assert [*old_store.parent.iterdir()] == [old_store]
+    assert sql(old_store, "PRAGMA user_version") == [(1,)]
 
 
 def run(script, *arguments):

@@ -113,6 +113,11 @@ def test_times_that_make_no_sense_are_refused():
     table = pd.DataFrame({"arm": ["a"], "y": [1], "day": ["2224-03-03"]})
     with pytest.raises(bb.DataError, match="2224-03-03 00:00 is in the future"):
         agent.update_from(table, action="arm", y="y", time="day")
+    with pytest.raises(bb.DataError, match="the latest time is 2024"):
+        agent.update_from(table.assign(day=2024), action="arm", y="y", time="day")
+    for age in ("1h", True, np.timedelta64(1, "h")):
+        with pytest.raises(bb.ModelError, match="seconds or a"):
+            agent.expire(0, older_than=age)
     for clock in (1.7e9, datetime.now, lambda: 1.7e12, lambda: np.nan):
         with pytest.raises(bb.ModelError, match="clock must"):
             bb.Agent(clicks(), bb.Thompson(), clock=clock)
@@ -162,20 +167,55 @@ def test_a_young_decision_is_the_share_of_a_trial_that_its_age_would_show(half_l
     assert_means(agent, rows)
 
 
+@pytest.mark.parametrize("lag", [0, 30])
+def test_silence_between_batches_of_reports_is_no_failure(lag):
+    """Every fifth decision converts, up to `lag` hours later, and is reported the next midnight."""
+    agent, due = bb.Agent(clicks(), bb.Uniform(), seed=0, clock=(clock := Clock())), []
+    rng = np.random.default_rng(0)
+    for hour in range(24 * 9):
+        clock.time = 3600 * hour
+        if hour % 24 == 0:
+            for id in [id for then, id in due if hour - 24 <= then < hour]:
+                agent.observe(id, 1)
+            agent.expire(0, older_than=3 * DAY)
+        made = agent.select_many(10, available=["a" if hour < 24 * 7 else "b"])
+        due += [(hour + rng.uniform(0, lag), x.id) for x in made[::5]]
+        if hour >= 24 * 7 and hour % 12 in (1, 11):
+            mean, std = agent.posterior.mean()["theta"], agent.posterior.std()["theta"]
+            assert abs(mean[0] - 0.2) < std[0]  # The outcomes are not random, only their delays.
+            assert mean[1] == 0.5 if hour < 24 * 8 else abs(mean[1] - 0.2) < 2 * std[1] < 0.1
+
+
+def test_a_policy_with_memos_learns_from_silence_that_has_not_expired():
+    found = []
+    for expiring in (False, True):
+        agent = bb.Agent(clicks(), bb.EXP3(rate=0.1), seed=0, clock=(clock := Clock()))
+        agent.expire(0, older_than=10)
+        for decision in agent.select_many(30):
+            if decision.action == "b":
+                agent.observe(decision.id, 1)
+        clock.time = 10
+        if expiring:
+            agent.expire(0, older_than=10)
+        found.append(agent.probabilities())
+    np.testing.assert_allclose(*found)
+    assert found[0]["b"] > 0.5
+
+
 def test_successes_from_before_the_first_expiry_are_held_back_too():
     agent = bb.Agent(clicks(), bb.Uniform(), seed=0, clock=(clock := Clock()))
     agent.update("c", 1)
     made = agent.select_many(30)
-    for decision in made[1::3]:
+    for decision in made[::3]:
         agent.observe(decision.id, 1)
     clock.time = 1
     assert agent.expire(0, older_than=10) == []
     assert_means(agent, [("c", 1, 1)])
     clock.time = 10  # Silence now means failure, though nothing has expired.
-    rows = [("c", 1, 1)] + [(x.action, i % 3 == 1, 1) for i, x in enumerate(made)]
+    rows = [("c", 1, 1)] + [(x.action, i % 3 == 0, 1) for i, x in enumerate(made)]
     assert_means(agent, rows)
-    agent.observe(made[0].id, 1)
-    rows[1] = made[0].action, 1, 1
+    agent.observe(made[1].id, 1)
+    rows[2] = made[1].action, 1, 1
     assert_means(agent, rows)
     agent.expire(0, older_than=0)
     assert_means(agent, rows)

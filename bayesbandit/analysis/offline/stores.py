@@ -32,6 +32,11 @@ class Settled(NamedTuple):
     offers: list[frozenset[Any] | None]
     """On arms, those that each decision chose among."""
 
+    @property
+    def columns(self) -> list[str]:
+        """All the columns of contexts."""
+        return [column for part in self.contexts.values() for column in part]
+
 
 def decisions(store: Any) -> pd.DataFrame:
     """The decisions in a store, as `Agent.decisions` gives them. No model is needed."""
