@@ -107,11 +107,37 @@ class Mixer:
     ) -> tuple[Point, Tuning, Report]:
         """Move particles of equal weight by at least `least` sweeps, and tune the moves."""
         positions, frame = self.target.coordinates.reframe(positions, tuning.frame)
+        start = jax.vmap(partial(self.target.point, frame=frame, bridge=bridge))(positions)
+        tuning = tuning._replace(frame=frame, reach=jnp.maximum(0.7 * tuning.reach, 1))
+        one = jnp.ones((), float)
+        state = start, tuning, Report(one, one, 0 * one, jnp.zeros((), jnp.int32))
+        if not positions.whole.size:
+            return self._forget(key, *state, bridge, least)
+
+        # Particles that all lack a value show no correlation with their start, however slowly they
+        # take it up. So while the discrete elements drift, the place reached is a new start.
+        def again(pair: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+            old, tuning, report = pair[0]
+            own, report = jax.random.fold_in(key, report.sweeps), report._replace(memory=one)
+            new, tuning, report = self._forget(own, old, tuning, report, bridge, least)
+            room = 2 * report.sweeps <= self.most_sweeps
+            return (new, tuning, report), room & _drifted(old.position, new.position)
+
+        return jax.lax.while_loop(lambda pair: pair[1], again, (state, jnp.array(True)))[0]
+
+    def _forget(
+        self,
+        key: jax.Array,
+        start: Point,
+        tuning: Tuning,
+        report: Report,
+        bridge: Bridge,
+        least: jax.Array,
+    ) -> tuple[Point, Tuning, Report]:
+        """Sweep until the particles are no longer correlated with `start`."""
+        positions, frame, memory = start.position, tuning.frame, _Memory(start)
         density = partial(self.target.point, frame=frame, bridge=bridge)
-        start = jax.vmap(density)(positions)
-        memory = _Memory(start)
-        reach = jnp.maximum(0.7 * tuning.reach, 1)
-        tuning = tuning._replace(frame=frame, reach=reach, stride=_stride(positions))
+        tuning = tuning._replace(stride=_stride(positions))
         if self.search and tuning.mixture is not None:
             key, other = jax.random.split(key)
             mixture = self.search.refit(other, tuning.mixture, positions, frame, bridge)
@@ -148,8 +174,6 @@ class Mixer:
             wanted = (report.sweeps < least) | ~(report.memory < 0.1) | untuned
             return wanted & (report.sweeps < self.most_sweeps)
 
-        one = jnp.ones((), float)
-        report = Report(one, one, 0 * one, jnp.zeros((), jnp.int32))
         return jax.lax.while_loop(unfinished, sweep, (start, tuning, report))
 
     def _trajectory(self, tuning: Tuning) -> tuple[jax.Array, jax.Array]:
@@ -196,6 +220,13 @@ class _Memory:
     def _features(points: Point) -> jax.Array:
         height = jnp.nan_to_num(points.height, neginf=-1e18)[:, None]
         return jnp.concatenate([points.position.real, points.position.whole, height], 1, float)
+
+
+def _drifted(before: Position, after: Position) -> jax.Array:
+    """Whether the mean of a discrete element has changed by more than chance explains."""
+    change = (after.whole - before.whole).astype(float)
+    errors = 0.5 + math.sqrt(2 * math.log(2 * change.shape[1]))
+    return (jnp.abs(change.sum(0)) > errors * jnp.linalg.norm(change, axis=0)).any()
 
 
 def _differences(uniforms: jax.Array, positions: Position) -> Position:

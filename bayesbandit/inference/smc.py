@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bayesbandit.inference.settings import SMC
 
 _DEPLETED = 0.6  # Particles move once their effective size is under this share.
+_HEAVIEST = 10  # Or once one has so many shares: a rare discrete value would rest on it alone.
 _FIRST_RESTART = 8.0
 _SURPRISE = 100.0  # New rows whose log likelihood varies this much are best reached afresh.
 _PARTICLES, _MOST_DENSE = 256, 128
@@ -174,6 +175,8 @@ class Particles(Sampled):
         settled, recent = kept * population.settled, kept * population.recent + added
         due = recent >= jnp.maximum(settled, _FIRST_RESTART)
         depleted = ~(effective_size(reweighted.log_weight) >= _DEPLETED * self.count)
+        if self.target.coordinates.wholes:
+            depleted |= jax.nn.softmax(reweighted.log_weight).max() > _HEAVIEST / self.count
         moving = due | (depleted & living.any())
         if (mixture := cloud.tuning.mixture) is not None:
             mixture = mixture.tilted(*self.target.tilt(mixture.modes, frame, rows), kept)
