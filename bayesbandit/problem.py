@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
-from bayesbandit.errors import ModelError
+from bayesbandit.core.cache import Cache
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.precision import precision
 from bayesbandit.inference.choice import choose
 from bayesbandit.modeling import contract
 from bayesbandit.modeling.admission import Admission
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Program
-from bayesbandit.modeling.rewards import Rewards
-from bayesbandit.numerics.precision import precision
+from bayesbandit.modeling.rewards.scores import Rewards
 
 MOST_BYTES = 8 * 2**30
 """The memory that one run's posterior may need."""
@@ -65,7 +66,7 @@ class Problem:
             )
         self.half_life = _checked_half_life(half_life)
         self.model, self.actions, self.contexts = model, actions, contexts
-        self._request, self._x64 = inference, True
+        self.request, self._x64 = inference, True
         with self.precision():
             self.traced = Model(model, actions, Contexts(contexts))
             """The model as pure functions."""
@@ -73,12 +74,11 @@ class Problem:
             self._derive()
 
     def _derive(self) -> None:
-        self.posterior, self.inference = choose(self.traced, self._request)
+        self.posterior, self.inference = choose(self.traced, self.request)
         self._check_size()
         self.rewards = Rewards(self.traced)
         self.admission = Admission(self.traced)
-        self.compiled: dict[Any, Any] = {}
-        """Compiled functions, kept here so that they live as long as the problem."""
+        self.cache = Cache()
 
     def __repr__(self) -> str:
         model = self.traced
@@ -103,7 +103,7 @@ class Problem:
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._x64:
             return getattr, (self._wide, "in_float32")
-        settings = {"contexts": self.contexts, "inference": self._request}
+        settings = {"contexts": self.contexts, "inference": self.request}
         settings["half_life"] = self.half_life
         return _rebuild, (self.model, self.actions, settings, self.fingerprint)
 
@@ -166,6 +166,12 @@ class Problem:
                 f"{MOST_BYTES // 2**30} GB. Use independent priors and noise, with each outcome "
                 "depending on one parameter, or fewer parameters."
             )
+
+
+def check_problem(problem: Any) -> None:
+    """Refuse anything else where a problem goes."""
+    if not isinstance(problem, Problem):
+        raise ModelError(f"This needs a bb.Problem, not {type(problem).__name__}.")
 
 
 def _checked_half_life(given: Any) -> float | timedelta | None:

@@ -20,7 +20,8 @@ from bayesbandit.inference.base import IMPOSSIBLE
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.policies.learner import Learner, stacked
+from bayesbandit.numerics.trees import stacked
+from bayesbandit.policies.learner import Learner
 
 NAMES = ("prior", "mean", "dispersion", "tails", "drift", "correlation")
 PRICES = [4.0, 5.0, 6.0]
@@ -124,7 +125,7 @@ def thompson_logs(problem, truth, rounds, count, seed):
             rows, refused = jax.device_get(run(number))
         assert not refused
         agent, y = bb.Agent(problem, bb.Thompson(), seed=number), rows.y["y"]
-        if problem.actions.kind == "index":
+        if problem.actions.encoding.one_arm:
             agent.update_from(pd.DataFrame({"arm": rows.action, "y": y}), action="arm", y="y")
         else:
             for chosen, delays in zip(rows.action, y, strict=True):

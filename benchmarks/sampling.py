@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from numpyro import sample
 
 import bayesbandit as bb
-from bayesbandit.inference.chains import run_nuts
+from bayesbandit.inference.sampled.chains import run_nuts
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.keys import as_key, seed_words
 

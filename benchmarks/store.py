@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 import bayesbandit as bb
-from bayesbandit.live.database import Database, Record
+from bayesbandit.store.base import Record
+from bayesbandit.store.opening import open_store
 
 ARMS = bb.Arms(["red", "green", "blue"])
 PROBLEM = bb.Problem(bb.models.beta_bernoulli(ARMS), ARMS)
@@ -52,7 +53,7 @@ def reopening(log, path, singly):
             {"time": 0, "action": arm, "y": {"y": y}, "source": "update"}
             for arm, y in zip(log.arm, log.y.tolist(), strict=True)
         )
-        with closing(Database(path)) as database, database.writing():
+        with open_store(path, first=Record("note", None, {})) as database, database.writing():
             database.append(Record("outcome", id, body) for id, body in enumerate(bodies))
         start = time.perf_counter()
         agent(store=path).close()
@@ -71,7 +72,7 @@ def rate(step, count=300):
 
 def rates(folder):
     with closing(sqlite3.connect(folder / "bare.db", isolation_level=None)) as bare:
-        bare.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (x)")
+        bare.executescript("PRAGMA synchronous=EXTRA; CREATE TABLE t (x)")
         yield "bare SQLite commits", rate(lambda: bare.execute("INSERT INTO t VALUES ('red')"))
     for policy in (bb.Thompson(), bb.EpsilonGreedy(0.1)):
         with agent(policy, store=folder / f"{policy}.db") as stored:

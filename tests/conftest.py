@@ -9,7 +9,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from bayesbandit.numerics.precision import precision
+from bayesbandit.core.precision import precision
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

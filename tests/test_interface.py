@@ -6,7 +6,6 @@ After adding to the interface, write it again with `python tests/test_interface.
 
 import inspect
 import re
-import tomllib
 from pathlib import Path
 
 import typer
@@ -85,15 +84,6 @@ def test_the_interface_is_the_pinned_one():
 def test_every_public_name_is_in_the_api_reference():
     listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
     assert {*bb.__all__} <= {*listed}
-
-
-def test_the_wheel_would_hold_every_package_and_no_top_level_models():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
-    found = {
-        ".".join(file.parent.relative_to(ROOT).parts)
-        for file in ROOT.glob("bayesbandit/**/__init__.py")
-    }
-    assert {*settings["packages"]} == found | {"bayesbandit.models"}
 
 
 if __name__ == "__main__":

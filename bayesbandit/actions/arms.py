@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.base import ActionSpace, Choice
-from bayesbandit.errors import DataError, ModelError
-from bayesbandit.numerics import samplers
-from bayesbandit.numerics.batching import stored
+from bayesbandit.actions.base import ActionSpace
+from bayesbandit.actions.choices import Choice, leaders, random_true
+from bayesbandit.core.errors import DataError, ModelError
 
 
 class Arms(ActionSpace):
@@ -66,23 +65,6 @@ class Arms(ActionSpace):
     def decode(self, action: Any) -> Hashable:
         """The label of an index."""
         return self._labels[int(action)]
-
-
-def leaders(scores: jax.Array) -> jax.Array:
-    """Which scores equal the highest."""
-    # XLA may otherwise compute the scores twice, with different rounding, and find no leader.
-    scores = stored(scores)
-    return scores == scores.max()
-
-
-def random_true(key: jax.Array, allowed: jax.Array) -> jax.Array:
-    """The index of one of the true entries, uniformly, at the cost of one random number."""
-    if len(allowed) <= 32:  # A small triangular product is quicker than XLA's cumulative sum.
-        ranks = allowed.astype(float) @ np.tri(len(allowed), dtype=np.float32).T
-    else:
-        ranks = jnp.cumsum(allowed).astype(float)
-    passed = jnp.minimum(jnp.floor(samplers.uniform(key, ()) * ranks[-1]), ranks[-1] - 1)
-    return jnp.sum(ranks <= passed, dtype=int)
 
 
 def distinct_labels(count_or_labels: int | Iterable[Hashable]) -> Sequence[Hashable]:

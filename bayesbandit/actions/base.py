@@ -2,31 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, Literal
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
 
-
-class Choice(NamedTuple):
-    """An action as the model sees it, with what was learnt while finding it.
-
-    Compiled code can neither raise nor warn, so trouble travels as flags. The caller raises
-    `SolverError` on `failed`, and never plays that action.
-    """
-
-    action: jax.Array
-    warm: Any = ()
-    """Arrays that the next call of `best` may start from."""
-    clipped: ArrayLike = False
-    """Whether the action is best only with negative costs taken as zero.
-
-    An action space then sets `failed` too, and only Thompson sampling plays the action anyway.
-    """
-    failed: ArrayLike = False
-    memo: ArrayLike = 0.0
-    """One number that the policy gets back with this action's reward."""
+from bayesbandit.actions.choices import Choice, Request
+from bayesbandit.actions.encodings import KINDS, Encoding
+from bayesbandit.core.errors import ModelError
 
 
 class ActionSpace(ABC):
@@ -58,6 +42,19 @@ class ActionSpace(ABC):
     fits_float32: bool = True
     """Whether float32 holds the actions closely enough for a simulation."""
 
+    solved_on_host: bool = False
+    """Whether `best` calls out of compiled code, at a cost that a large block of runs shares."""
+
+    can_circle: bool = False
+    """Whether positive scores can make `best` a hard problem, as on a graph with cycles."""
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """All that follows from `kind`. You need not define it."""
+        if getattr(self, "kind", None) not in KINDS:
+            raise ModelError(f"{type(self).__name__} must set kind to one of {[*KINDS]}.")
+        return KINDS[self.kind](self)
+
     @property
     def labels(self) -> Sequence[Hashable]:
         """A name for each score."""
@@ -87,6 +84,14 @@ class ActionSpace(ABC):
     @abstractmethod
     def decode(self, action: np.ndarray) -> Any:
         """Turn the model's action into the user's."""
+
+    def maximise(self, key: jax.Array, objective: jax.Array, request: Request) -> Choice:
+        """The best action that a request allows, for the scores of a linear objective."""
+        return self.best(key, request.restrict(objective), request.warm)
+
+    def contents(self) -> Any:
+        """What tells this space from others, in a checkpoint. None for its attributes."""
+        return None
 
     def cold_start(self) -> Any:
         """The `warm` argument of the first call of `best`."""

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -11,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.actions.arms import Arms
-from bayesbandit.actions.base import ActionSpace, Choice
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.actions.base import ActionSpace
+from bayesbandit.actions.choices import Choice
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.errors import DataError
 from bayesbandit.numerics import samplers
 
 
@@ -32,12 +33,7 @@ class Slates(ActionSpace):
     def __init__(self, count_or_labels: int | Iterable[Hashable], size: int) -> None:
         self.arms = Arms(count_or_labels)
         self.size = self.arms.size
-        if isinstance(size, bool) or not isinstance(size, Integral) or not 1 <= size <= self.size:
-            raise ModelError(
-                f"A slate's size must be a whole number from 1 to {self.size}, the number of "
-                f"arms, not {size!r}."
-            )
-        self.slots: int = int(size)
+        self.slots = check_count("A slate's size", size, 1, self.size)
 
     def __repr__(self) -> str:
         return f"Slates{repr(self.arms)[len('Arms') : -1]}, {self.slots})"

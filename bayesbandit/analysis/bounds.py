@@ -5,8 +5,6 @@ Where a method's rate depends on the horizon, each entry is for a run tuned to e
 follow a single run through its rounds, give that run's horizon as `tuned_for`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

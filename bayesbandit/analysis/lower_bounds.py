@@ -1,7 +1,5 @@
 """The constants c with liminf regret / ln T >= c for every uniformly good policy."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product

@@ -2,29 +2,29 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.arms import leaders, random_true
-from bayesbandit.errors import InferenceWarning, ModelError, SolverError
-from bayesbandit.live.arms import Floored, check_floor
+from bayesbandit.actions.choices import leaders, random_true
+from bayesbandit.core.checks import check_count, check_number
+from bayesbandit.core.errors import InferenceWarning, ModelError, SolverError
+from bayesbandit.core.lazy import xr
 from bayesbandit.live.posterior import shortfalls
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.policies.base import Policy, check_number, check_policy, evenly
+from bayesbandit.numerics.trees import strong
+from bayesbandit.policies.base import Policy, check_policy, evenly
+from bayesbandit.policies.floor import Floored, check_floor
 from bayesbandit.policies.learner import FAILED
 from bayesbandit.policies.sampling import Uniform
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.loop import Loop, Run, Truth, draw_truth
-from bayesbandit.simulation.simulate import MOST_ROUNDS, check_count
+from bayesbandit.simulation.simulate import MOST_ROUNDS
 from bayesbandit.simulation.world import FAULTS
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _MOST_RUNS = 10**7
 _DRAWN_AT_ONCE = 2**21
@@ -74,7 +74,7 @@ def simulate_stopping(
         `stopped_by` over `round`. `stopped`, `false_winner`, `winner`, `rounds`, `regret` and
         `winner_loss` over `run`. A run that did not stop has NaN for its winner.
     """
-    if not isinstance(problem, Problem) or problem.actions.kind != "index":
+    if not isinstance(problem, Problem) or not problem.actions.encoding.one_arm:
         raise ModelError("simulate_stopping needs a bb.Problem on bb.Arms.")
     policy = Uniform() if policy is None else policy
     check_policy(policy, problem)
@@ -144,8 +144,7 @@ class _Experiment:
 
     def _traced_start(self, words: jax.Array, number: jax.Array) -> tuple[Truth, Run]:
         truth = draw_truth(self._job.world, self._job.world.fixed, words, number)
-        run = self._loop.start(self._numbers, truth)
-        return truth, jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), run)
+        return truth, strong(self._loop.start(self._numbers, truth))
 
     def _traced_batch(self, truth: Truth, run: Run, done: Any) -> tuple[Run, dict[str, Any]]:
         def play(run: Run, t: jax.Array) -> tuple[Run, jax.Array]:
@@ -177,8 +176,6 @@ class _Experiment:
 
 
 def _summary(found: dict[str, np.ndarray], problem: Problem, looks: np.ndarray) -> "xr.Dataset":
-    import xarray as xr
-
     stopped, winners = found["stopped"], np.full(len(found["stopped"]), np.nan, object)
     for run in np.flatnonzero(stopped):
         winners[run] = problem.actions.decode(found["winner"][run])

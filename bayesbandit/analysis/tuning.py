@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.lazy import pd, xr
 from bayesbandit.policies.base import Policy
 from bayesbandit.problem import Problem
-from bayesbandit.simulation.simulate import MOST_RUNS, check_count, simulate
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+from bayesbandit.simulation.simulate import MOST_RUNS, simulate
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +48,6 @@ def tune(
     `policy` is a class such as `bb.PosteriorUCB`, or any function from a value to a policy.
     There are as many `fresh_runs` as `runs`, unless given. Other keywords go to `simulate`.
     """
-    import pandas as pd
-
     if not callable(policy):
         raise ModelError(
             "tune needs a function from a value to a policy, such as bb.PosteriorUCB or "
@@ -79,6 +76,8 @@ def tune(
     # Not seed + 1, which the user may well have swept on too.
     other = int(np.random.SeedSequence([seed, 1]).generate_state(1, np.uint64)[0] >> np.uint64(1))
     name = str(tried[place])
+    if settings.get("checkpoint") is not None:
+        settings["checkpoint"] = Path(settings["checkpoint"], "fresh")
     fresh = simulate(problem, {name: named[name]}, runs=fresh_runs, seed=other, **settings)
     last = fresh.isel(policy=0, round=-1)
     regret, error = float(last["cumulative_regret"]), float(last["cumulative_regret_se"])

@@ -10,7 +10,7 @@ import jax
 import typer
 
 from bayesbandit.cli import analyze, route, simulate, store, study
-from bayesbandit.errors import DataError, ModelError, SolverError
+from bayesbandit.core.errors import DataError, ModelError, SolverError
 
 app = typer.Typer(
     help="Bayesian sequential decisions from ordinary NumPyro models.",

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import jax
 import typer
@@ -11,12 +11,10 @@ import typer
 import bayesbandit as bb
 from bayesbandit.cli import options, output
 from bayesbandit.cli.loading import load
-from bayesbandit.io import read_table
-from bayesbandit.io.names import arm_labels, refuse_totals
-from bayesbandit.policies.base import check_number
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.lazy import pd
+from bayesbandit.data import read_table
+from bayesbandit.data.names import arm_labels, refuse_totals
 
 MOST_ARMS = 100_000
 _MOST_PLOTTED = 100
@@ -59,10 +57,11 @@ def analyze(
         function = bb.models.beta_bernoulli(arms, a=a, b=b) if model is None else problem
         problem = bb.Problem(function, arms)
     agent = bb.Agent(problem, bb.Thompson(), seed=seed)
-    several = problem.traced.size(problem.traced.outcomes) > 1 and problem.actions.kind != "subset"
+    traced, encoding = problem.traced, problem.actions.encoding
+    several = traced.size(traced.outcomes) > 1 and not encoding.selects
     agent.update_from(
         log,
-        action=_columns(action, problem.actions.kind == "vector"),
+        action=_columns(action, encoding.continuous),
         y=_columns(y, several),
         context=context and _columns(context, True),
         trials=trials,
@@ -130,10 +129,9 @@ def _columns(names: str, several: bool) -> Any:
 def _table(agent: bb.Agent, history: "pd.DataFrame", level: float, seed: int) -> "pd.DataFrame":
     """By arm, best first; by parameter where rewards depend on more than an arm."""
     import numpy as np
-    import pandas as pd
 
     problem, posterior = agent.problem, agent.posterior
-    if problem.actions.kind == "index" and not problem.traced.contexts:
+    if problem.actions.encoding.one_arm and not problem.traced.contexts:
         table = posterior.rewards(level=level).drop(columns="std")
         counts = history.groupby("action")["count"].sum()
         table.insert(0, "count", counts.reindex(table.index, fill_value=0).to_numpy())

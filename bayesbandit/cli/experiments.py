@@ -6,8 +6,7 @@ A store is data. No Python file that it names is ever run; only one on the comma
 import csv
 import os
 import re
-import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +14,10 @@ from typing import Any, NamedTuple
 import bayesbandit as bb
 from bayesbandit.cli.loading import load_problem
 from bayesbandit.cli.simulate import parse_policy
-from bayesbandit.live.codec import frozen
-from bayesbandit.live.database import Database, Record
-from bayesbandit.live.snapshots import described, model_changes
+from bayesbandit.live.inspection import annotate
+from bayesbandit.live.settings import described, model_changes
+from bayesbandit.store.codec import frozen
+from bayesbandit.store.opening import open_store
 
 
 class NotNamed(bb.DataError):
@@ -38,14 +38,14 @@ class Experiment(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> "Experiment":
         """Without changing the file."""
-        with closing(Database(path)) as database:
-            setups, notes = database.places("setup"), database.places("note")
-            setup = latest = database.entry(setups[-1]).body
-            note = database.entry(notes[-1]).body["command"] if notes else {}
+        with open_store(path) as log:
+            setups, notes = log.places("setup"), log.places("note")
+            setup = latest = log.body(setups[-1])
+            note = log.body(notes[-1])["command"] if notes else {}
             if notes and notes[-1] > setups[-1]:
                 latest = note
             elif notes:
-                then = database.entry(max(seq for seq in setups if seq < notes[-1])).body
+                then = log.body(max(seq for seq in setups if seq < notes[-1]))
                 note = note if then["model"] == setup["model"] else {}
         return cls(path, setup, note, latest["policy"], latest["floor"])
 
@@ -104,8 +104,7 @@ def write_note(agent: bb.Agent, store: Path, problem: str | None) -> dict[str, A
         file, _, name = problem.rpartition(":")
         note = {"arms": None, "problem": f"{os.path.relpath(file, store.parent)}:{name}"}
     note |= {"policy": described(agent.problem, agent.policy)["policy"], "floor": agent.floor}
-    with agent._database.writing():
-        agent._database.append([Record("note", None, {"time": time.time(), "command": note})])
+    annotate(agent, {"command": note})
     return note
 
 

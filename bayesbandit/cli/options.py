@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bayesbandit.errors import DataError
+from bayesbandit.core.errors import DataError
 
 Horizon = Annotated[int, typer.Option(help="Rounds in each run.")]
 Runs = Annotated[int, typer.Option(help="Simulated runs of each policy.")]

@@ -2,20 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
-
-
-def regret_table(result: "xr.Dataset") -> "pd.DataFrame":
-    """Each policy's figures at the last round, with their standard errors."""
-    names = ["cumulative_regret", "ratio_to_optimal"]
-    columns = [name + end for name in names if name in result for end in ("", "_se")]
-    return result[columns].isel(round=-1, drop=True).to_dataframe()
+from bayesbandit.core.lazy import pd, plt
 
 
 def show(table: "pd.DataFrame") -> None:
@@ -30,8 +21,6 @@ def show_json(value: Any) -> None:
 
 def save(ax: Any, folder: Path, name: str) -> str:
     """Write and close the figure of an Axes, or a figure, and return the file's path."""
-    import matplotlib.pyplot as plt
-
     folder.mkdir(parents=True, exist_ok=True)
     ax.figure.savefig(path := folder / f"{name}.png", dpi=150)
     plt.close(ax.figure)

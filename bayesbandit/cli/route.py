@@ -9,11 +9,12 @@ import typer
 import bayesbandit as bb
 from bayesbandit.cli import options, output
 from bayesbandit.cli.simulate import Policies, chosen_policies
-from bayesbandit.io import match_labels
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.precision import precision
+from bayesbandit.data import match_labels
+from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.once import run_once
-from bayesbandit.numerics.precision import precision
-from bayesbandit.policies.base import check_number
+from bayesbandit.studies import regret_table
 
 
 def route(
@@ -53,7 +54,7 @@ def route(
     )
     world: dict[str, Any] = {}
     if truth is not None:
-        from bayesbandit.io.flows import read_flow_costs
+        from bayesbandit.data.flows import read_flow_costs
 
         costs = np.array([*read_flow_costs(truth, graph).values()])
         world["truth"] = bb.models.lognormal_delays(paths, mean=costs, noise=noise)
@@ -90,7 +91,7 @@ def route(
         }
         return facts | ({"true_time": costs[places].sum()} if truth else {})
 
-    table = output.regret_table(result)
+    table = regret_table(result)
     if json:
         figures = {
             name: row | {"route": described(learned[name])}

@@ -9,6 +9,7 @@ import typer
 import bayesbandit as bb
 from bayesbandit.cli import options, output
 from bayesbandit.cli.loading import load, load_problem
+from bayesbandit.studies import regret_table
 
 Policies = Annotated[
     list[str] | None,
@@ -49,10 +50,7 @@ def simulate(
             delay=delay,
             executor=executor,
         )
-    table, files = (
-        output.regret_table(result),
-        [output.save(bb.plots.regret(result), out, "regret")],
-    )
+    table, files = regret_table(result), [output.save(bb.plots.regret(result), out, "regret")]
     if json:
         figures = {"policies": table.to_dict("index"), "files": files}
         output.show_json({"inference": loaded.inference._asdict(), **result.attrs, **figures})
@@ -73,7 +71,7 @@ def parse_policy(text: str) -> bb.Policy:
         return load(text)
     name, bracket, rest = text.partition("(")
     wanted = name.strip().lower().replace("-", "").replace("_", "")
-    kind = next((getattr(bb, known) for known in bb.__all__ if known.lower() == wanted), None)
+    kind = next((getattr(bb, known) for known in dir(bb) if known.lower() == wanted), None)
     if not (isinstance(kind, type) and issubclass(kind, bb.Policy)):
         raise bb.DataError(f"{name!r} is not a policy. Try one of {', '.join(_STANDARD)}.")
     try:

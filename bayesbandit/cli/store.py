@@ -1,7 +1,6 @@
 """`bayesbandit store`: run a live experiment from the shell."""
 
 import json as jsonlib
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,9 +12,9 @@ from bayesbandit.cli import options, output
 from bayesbandit.cli.experiments import Experiment, NotNamed, clicks, split_labels, write_note
 from bayesbandit.cli.loading import load_problem
 from bayesbandit.cli.simulate import parse_policy
-from bayesbandit.io import match_labels
-from bayesbandit.live.codec import frozen
-from bayesbandit.live.database import Database
+from bayesbandit.data import match_labels
+from bayesbandit.store.codec import frozen
+from bayesbandit.store.opening import open_store
 
 app = typer.Typer(help="Run a live experiment, kept in an SQLite file.", no_args_is_help=True)
 
@@ -127,7 +126,7 @@ def observe(
 @app.command()
 def pending(store: Store, json: options.Json = False) -> None:
     """List the decisions that wait for an outcome."""
-    with closing(Database(store)) as database:
+    with open_store(store) as log:
         rows = [
             {"id": id}
             | {name: frozen(body.get(name)) for name in _SHOWN[1:4]}
@@ -135,7 +134,7 @@ def pending(store: Store, json: options.Json = False) -> None:
                 "propensity_method": body["method"],
                 "time": datetime.fromtimestamp(body["time"], UTC),
             }
-            for _, id, body in database.pending()
+            for _, id, body in log.pending()
         ]
     _show_decisions(rows, json, single=False)
 
@@ -178,10 +177,12 @@ def status(
 ) -> None:
     """Count decisions and outcomes, and summarise each arm's posterior."""
     experiment = Experiment.read(store)
-    with closing(Database(store)) as database:
-        outcomes, waiting = database.counts()
-        retired = frozen(record.body["labels"]) if (record := database.find("retired")) else ()
-        window = record.body["seconds"] if (record := database.find("window")) else 0
+    with open_store(store) as log:
+        tables = map(log.body, log.places("table"))
+        loaded = sum(sum(x["count"]) if "count" in x else len(x["action"]) for x in tables)
+        outcomes, waiting = loaded + len(log.places("outcome")), len(log.pending())
+        retired = frozen(record.body["labels"]) if (record := log.find("retired")) else ()
+        window = record.body["seconds"] if (record := log.find("window")) else 0
     try:
         table, advice = _summary(experiment, problem, _parsed(context, "--context")), _NO_CONTEXT
     except NotNamed as error:
@@ -209,14 +210,13 @@ def status(
 @app.command()
 def check(store: Store, json: options.Json = False) -> None:
     """Read the whole store, and fail if any of it is damaged."""
-    with closing(Database(store)) as database:
-        entries = database.verify()
+    with open_store(store) as log:
+        entries = log.verify()
     _report({"entries": entries}, f"{store} is sound: {entries:,} entries.", json)
 
 
 def _configure(agent: bb.Agent, store: Path, problem: str | None, json: bool) -> None:
     with agent:
-        agent._journal.sign()
         note = write_note(agent, store, problem)
     _report({"store": str(store), "seed": agent.seed} | note, f"{store}: {agent!r}", json)
 
@@ -232,7 +232,7 @@ def _summary(experiment: Experiment, named: str | None, context: Any) -> Any:
         return None
     with bb.Agent(problem, policy, store=experiment.path, floor=0, read_only=True) as agent:
         table = agent.posterior.rewards(context).drop(columns="std")
-        if problem.actions.kind == "index":
+        if problem.actions.encoding.one_arm:
             table["probability_best"] = agent.posterior.probability_best(context).to_numpy()
             table["expected_loss"] = agent.posterior.expected_loss(context).to_numpy()
     return table

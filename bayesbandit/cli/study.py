@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from bayesbandit.cli import options, output, studies
-from bayesbandit.simulation.simulate import check_count
+from bayesbandit import studies
+from bayesbandit.cli import options, output
+from bayesbandit.core.checks import check_count
 
 
 def study(

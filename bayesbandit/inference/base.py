@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from bayesbandit.inference.scores import SampledScores, ScoreLaw
 from bayesbandit.modeling.forms import Form
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.modeling.program import Values
+from bayesbandit.numerics.trees import take
 
 Score = Callable[[Values], jax.Array]
 Moments = tuple[dict[str, jax.Array], dict[str, jax.Array]]
@@ -21,6 +23,17 @@ IMPOSSIBLE = "impossible_outcomes"
 """The entry of `Posterior.troubles` that counts updates to which no parameter gave any density."""
 SCORE_DRAWS = 256
 _ELEMENTS_AT_ONCE = 2**21
+
+
+class Cost(IntEnum):
+    """What an update takes."""
+
+    CLOSED_FORM = 0
+    """A fixed, small number of operations, as a draw does too."""
+    MOVES = 1
+    """Some passes over the rows."""
+    REFIT = 2
+    """A whole fit from the start."""
 
 
 class Part(NamedTuple):
@@ -49,12 +62,21 @@ class Posterior(ABC):
     """
 
     name: str
-    exact: bool = True
+    method: Literal["conjugate", "sampled"] = "conjugate"
+    """Whether the state is the posterior itself, or draws from it."""
+    keeps_rows: bool = False
+    """Whether the state holds the data, and so must be given room for them."""
+    cost: Cost = Cost.CLOSED_FORM
     advice: Mapping[str, str] = {}
     """The warning to give for each entry of `troubles`."""
 
     def __init__(self, model: Model, part: Part) -> None:
         self.model, self.part = model, part
+
+    @property
+    def cheap(self) -> bool:
+        """Whether updates and draws cost so little that there is no need to spare them."""
+        return self.cost == Cost.CLOSED_FORM
 
     @abstractmethod
     def init(self, key: jax.Array, rows: int = 0) -> Any:
@@ -103,7 +125,7 @@ class Posterior(ABC):
         """`update` for any number of NumPy rows, with few compilations. Not traced."""
         count, size = len(rows.weight), self.batch_size(len(rows.weight))
         for start in range(0, count, size):
-            batch = pad(jax.tree.map(lambda x, start=start: x[start : start + size], rows), size)
+            batch = pad(take(rows, slice(start, start + size)), size)
             share = fade if fade is None or start == 0 else 0 * fade
             state = self._update_batch(key, start, self.reserve(state, size), batch, share)
         return state

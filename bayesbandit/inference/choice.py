@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.base import NotConjugate, Posterior
-from bayesbandit.inference.conjugacy import exact, part_of, split
+from bayesbandit.inference.conjugate.families import exact, part_of, split
 from bayesbandit.inference.product import Product
-from bayesbandit.inference.settings import NUTS, SMC, Sampler
+from bayesbandit.inference.sampled.choice import sampled
+from bayesbandit.inference.sampled.settings import NUTS, SMC
 from bayesbandit.modeling.model import Model
 
 
@@ -20,7 +21,7 @@ class Inference(NamedTuple):
 
 def choose(model: Model, request: Any) -> tuple[Posterior, Inference]:
     """`request` is "auto", "exact", "mcmc", or settings, which force their sampler."""
-    if not isinstance(request, Sampler) and request not in ("auto", "exact", "mcmc"):
+    if not isinstance(request, SMC | NUTS) and request not in ("auto", "exact", "mcmc"):
         raise ModelError(
             "inference must be 'auto', 'exact', 'mcmc', bb.SMC(...) or bb.NUTS(...), not "
             f"{request!r}."
@@ -52,9 +53,9 @@ def choose(model: Model, request: Any) -> tuple[Posterior, Inference]:
             proved = f"proved conjugate to {outcomes}" if outcomes else "used by no outcome"
             reasons.append(f"{sites} {proved}")
     if unproved:
-        sampler = request if isinstance(request, Sampler) else SMC()
-        posteriors.append(sampler.posterior(model, part_of(model, unproved)))
+        sampler = request if isinstance(request, SMC | NUTS) else SMC()
+        posteriors.append(sampled(model, part_of(model, unproved), sampler))
         if isinstance(sampler, NUTS) and posteriors[-1].name != "NUTS":
             reasons.append("not by NUTS, which cannot weigh discrete values")
     posterior = posteriors[0] if len(posteriors) == 1 else Product(model, posteriors)
-    return posterior, Inference(posterior.exact, posterior.name, "; ".join(reasons))
+    return posterior, Inference(posterior.method == "conjugate", posterior.name, "; ".join(reasons))

@@ -22,7 +22,9 @@ class Product(Posterior):
         )
         self.parts = tuple(parts)
         self.name = " × ".join(dict.fromkeys(part.name for part in parts))
-        self.exact = all(part.exact for part in parts)
+        dearest = max(parts, key=lambda part: part.cost)
+        self.method, self.cost = dearest.method, dearest.cost
+        self.keeps_rows = any(part.keeps_rows for part in parts)
         self.advice = {name: text for part in parts for name, text in part.advice.items()}
 
     def init(self, key: jax.Array, rows: int = 0) -> tuple[Any, ...]:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandit.live.entries import Batch, Outcome, Standing
+from bayesbandit.live.state import AgentState
 from bayesbandit.problem import Problem
+from bayesbandit.store.events import Batch, Outcome
 
 
 class Ageing(NamedTuple):
@@ -33,12 +34,12 @@ def ageing(problem: Problem, before: float | None, dates: Any) -> Ageing:
     return Ageing(problem.kept(date - dates), problem.lost(date - before), date)
 
 
-def today(problem: Problem, now: Standing, time: float) -> float:
+def today(problem: Problem, now: AgentState, time: float) -> float:
     """The date at a clock time."""
     return time if problem.ages_by_clock else now.rounds
 
 
-def decision_dates(problem: Problem, now: Standing, ids: Any, times: Any) -> Any:
+def decision_dates(problem: Problem, now: AgentState, ids: Any, times: Any) -> Any:
     """The dates of decisions that were made, with these ids and clock times."""
     if problem.ages_by_clock:
         return times
@@ -48,13 +49,13 @@ def decision_dates(problem: Problem, now: Standing, ids: Any, times: Any) -> Any
     return ids + 1 + np.take(extra, np.searchsorted(firsts, ids, "right") - 1)
 
 
-def outcome_date(problem: Problem, now: Standing, outcome: Outcome) -> float:
+def outcome_date(problem: Problem, now: AgentState, outcome: Outcome) -> float:
     """The date of the decision behind an outcome."""
     time = outcome.time if outcome.source == "update" else outcome.decided
     return decision_dates(problem, now, outcome.id, time)
 
 
-def table_dates(problem: Problem, now: Standing, batch: Batch) -> np.ndarray:
+def table_dates(problem: Problem, now: AgentState, batch: Batch) -> np.ndarray:
     """The dates of the rows of a table that is loaded at `now`.
 
     Rows with equal times are simultaneous, and so are undated totals. Other rows are in order.

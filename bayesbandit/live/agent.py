@@ -3,42 +3,38 @@
 import math
 import os
 import pickle
-import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from functools import reduce
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from bayesbandit.errors import DataError, ModelError, StoreError
-from bayesbandit.live import codec, frames
-from bayesbandit.live.arms import availability, check_floor, places
-from bayesbandit.live.database import Database, Record
-from bayesbandit.live.entries import (
-    Decided,
-    Entry,
-    Observations,
-    Outcome,
-    Remark,
-    Retired,
-    Standing,
-)
-from bayesbandit.live.journal import Change, Journal, Settings, read_clock, setup
-from bayesbandit.live.ledger import Decision, Ledger, MemoryLedger, StoredLedger
+from bayesbandit.core.checks import check_count, check_number, some_seed
+from bayesbandit.core.errors import DataError, ModelError, StoreError
+from bayesbandit.core.lazy import pd
+from bayesbandit.export.rows import Observations
+from bayesbandit.live import frames
+from bayesbandit.live.decider import Decider
+from bayesbandit.live.decision import Decision
+from bayesbandit.live.journal import Draft, Journal
 from bayesbandit.live.loads import check_times, is_repeat, load_key
 from bayesbandit.live.posterior import PosteriorView, by_label
+from bayesbandit.live.settings import Settings
+from bayesbandit.live.state import AgentState
 from bayesbandit.live.tables import Columns, read_batch
 from bayesbandit.numerics.keys import seed_words
-from bayesbandit.policies.base import Policy, check_number, check_policy
+from bayesbandit.policies.base import Policy, check_policy
+from bayesbandit.policies.floor import check_floor
 from bayesbandit.problem import Problem
-from bayesbandit.simulation.simulate import check_count
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.store import codec
+from bayesbandit.store.base import Record, Store
+from bayesbandit.store.events import Decided, Notice, Outcome, Retired
+from bayesbandit.store.log import EventLog
+from bayesbandit.store.memory import MemoryStore
+from bayesbandit.store.opening import open_store
 
 
 class Agent:
@@ -88,35 +84,28 @@ class Agent:
         clock: Callable[[], float] | None = None,
         read_only: bool = False,
     ) -> None:
-        _check(problem, policy)
+        check_policy(policy, problem)
         least = check_floor(0 if floor is None else floor, problem)
-        own = secrets.randbits(63) if seed is None else seed
-        check_count("seed", own, 0)
+        own = some_seed(seed)
         check_count("propensity_draws", propensity_draws or 0, 0, 10**6)
         check_number("timeout", timeout, 0, 10**6)
         if read_only and store is None:
             raise ModelError("read_only= needs a store= to read.")
         settings = Settings(policy, own, own, least, propensity_draws, clock, read_only)
-        created, self._lock = {"time": read_clock(clock)}, threading.RLock()
-        self._database: Any = None
+        self._lock = threading.RLock()
         with problem.precision():
-            if store is None:
-                self._journal = Journal(MemoryLedger(problem), settings)
-                return
-            codec.check_labels(problem)
-            first = None if read_only else Record("setup", None, created | setup(problem, settings))
-            database = self._database = Database(store, timeout, first)
+            setup = {"time": settings.time()} | settings.setup(problem, store is not None)
+            opened = open_store(store, timeout, None if read_only else Record("setup", None, setup))
             try:
-                latest = self._database.find("setup").body
+                latest = opened.find("setup").body  # type: ignore[union-attr]
                 settings = settings._replace(
                     seed=int(latest["seed"]) if seed is None else seed,
-                    first_seed=int(database.entry(1).body["seed"]),
+                    first_seed=int(opened.body(1)["seed"]),
                     floor=float(latest["floor"]) if floor is None else least,
                 )
-                self._journal = Journal(StoredLedger(problem, database), settings)
-                self._journal.announce(warn=True)
+                self._follow(problem, opened, settings, {}, warn=True)
             except BaseException:
-                database.close()
+                opened.close()
                 raise
 
     def __repr__(self) -> str:
@@ -189,31 +178,31 @@ class Agent:
         Repeating a call changes nothing. Another outcome for a settled decision is an error.
         """
 
-        def prepare(now: Standing) -> Change:
+        def prepare(draft: Draft) -> None:
             whole = type(id) is int or (isinstance(id, Integral) and not isinstance(id, bool))
-            earlier = self._ledger.latest(int(id)) if whole and 0 <= id < now.next_id else None
-            if earlier is None:
+            known = whole and 0 <= id < draft.now.next_id
+            if (earlier := self._journal.log.latest(int(id)) if known else None) is None:
                 raise DataError(f"No decision has the id {id!r}. Pass a decision's `.id`.")
-            outcome = self._settling(earlier, y, context, "observe", self._journal.time())
+            outcome = self._settling(earlier, y, context, "observe", self._time())
             if isinstance(earlier, Decided):
-                return self._journal.extend(([], now), outcome)
-            if not self._journal.engine.same(earlier, outcome):
+                draft.add(outcome)
+            elif not self._journal.engine.same(earlier, outcome):
                 how = "has expired" if earlier.source == "expire" else "is already settled"
                 raise DataError(f"Decision {id} {how}, with another outcome.")
-            return [], now
 
-        with self._lock, self.problem.precision():
-            self._journal.commit(prepare)
+        self._commit(prepare)
 
     def update(self, action: Any, y: Any, context: Any = None) -> None:
         """Learn from an action that was chosen elsewhere."""
-        with self._lock, self.problem.precision():
-            problem, journal = self.problem, self._journal
-            context = problem.traced.contexts.encode(context)
-            action = problem.actions.decode(problem.actions.encode(action))
-            numbers = problem.admission.numbers(y, action)
-            new = Outcome(0, action, context, numbers, time=journal.time())
-            journal.commit(lambda now: journal.extend(([], now), new._replace(id=now.next_id)))
+
+        def prepare(draft: Draft) -> None:
+            problem = self.problem
+            given = problem.traced.contexts.encode(context)
+            taken = problem.actions.decode(problem.actions.encode(action))
+            numbers = problem.admission.numbers(y, taken)
+            draft.add(Outcome(draft.now.next_id, taken, given, numbers, time=self._time()))
+
+        self._commit(prepare)
 
     def update_from(
         self,
@@ -236,12 +225,11 @@ class Agent:
         that is already loaded is refused.
         """
 
-        def prepare(now: Standing) -> Change:
-            if is_repeat(now, batch):
-                return [], now
-            numbered = batch._replace(first_id=now.next_id, time=self._journal.time())
-            check_times(self.problem, numbered, where)
-            return self._journal.extend(([], now), numbered, where)
+        def prepare(draft: Draft) -> None:
+            if not is_repeat(draft.now, batch):
+                numbered = batch._replace(id=draft.now.next_id, time=self._time())
+                check_times(self.problem, numbered, where)
+                draft.add(numbered, where)
 
         with self._lock, self.problem.precision():
             batch, where = read_batch(self.problem, table, action, y, context, trials, time)
@@ -262,18 +250,16 @@ class Agent:
             raise ModelError(f"older_than must be seconds or a datetime.timedelta, not {age!r}.")
         check_number("older_than", age := float(age))
 
-        def prepare(now: Standing) -> Change:
-            time = self._journal.time()
-            told = Remark("window", {"time": time} | window)
-            entries: list[Entry] = [told] * (now.after(told).window != now.window)
-            for made in self._ledger.pending(time - age if age else math.inf):
+        def prepare(draft: Draft) -> None:
+            silence = self._journal.engine.constant(y) if age else None
+            told = Notice("window", codec.window(age, silence), time := self._time())
+            if draft.now.after(told).window != draft.now.window:
+                draft.add(told)
+            for made in self._journal.log.pending(time - age if age else math.inf):
                 value = y(Decision.of(made, self._propensity)) if callable(y) else y
-                entries.append(self._settling(made, value, None, "expire", time))
-            return reduce(self._journal.extend, entries, ([], now))  # type: ignore[arg-type]
+                draft.add(self._settling(made, value, None, "expire", time))
 
-        with self._lock, self.problem.precision():
-            window = codec.window(age, self._journal.engine.constant(y) if age else None)
-            return [x.id for x in self._journal.commit(prepare) if isinstance(x, Outcome)]
+        return [x.id for x in self._commit(prepare) if isinstance(x, Outcome)]
 
     def retire(self, *labels: Any) -> None:
         """Stop choosing some arms. Their late outcomes still count."""
@@ -288,15 +274,13 @@ class Agent:
 
         Ids, pending decisions and retired arms are kept. Actions are matched by their labels.
         """
-        _check(problem, self.policy)
+        check_policy(self.policy, problem)
         with self._lock:
             with self.problem.precision():
-                self._journal.audit()
+                self._decider.catch_up()
+            store, settings = self._journal.log.store, self._journal.settings
             with problem.precision():
-                journal = Journal(self._ledger.under(problem), self._journal.settings)
-                journal.announce(warn=False)
-                journal.estimates = self._journal.estimates
-                self._journal = journal
+                self._follow(problem, store, settings, self._decider.estimates)
 
     def probabilities(
         self,
@@ -311,87 +295,96 @@ class Agent:
         check_count("seed", seed, 0)
         words = seed_words(seed).tobytes()
         with self._lock, self.problem.precision():
-            problem, journal, now = self.problem, self._journal, self._journal.present()
-            if problem.actions.kind != "index":
+            problem, now = self.problem, self._journal.present()
+            if not problem.actions.encoding.one_arm:
                 raise ModelError("Only on bb.Arms can every action's probability be listed.")
             context = problem.traced.contexts.encode(context)
-            allowed = availability(problem, available, now.retired)
-            chances = journal.chooser.probabilities(words, now, context, allowed, draws)
+            allowed = problem.actions.encoding.mask(available, now.retired)
+            chances = self._decider.chooser.probabilities(words, now, context, allowed, draws)
         return by_label(chances, problem.actions.labels, "probability")
 
     def history(self) -> "pd.DataFrame":
         """The outcomes in order of arrival: `id`, `action`, `y`, and `context` if there is one."""
         with self._lock:
-            return frames.history_frame(self.problem.traced, self._ledger.since(0))
+            return frames.history_frame(self.problem.traced, self._journal.log.since(0))
 
     def decisions(self) -> "pd.DataFrame":
         """Every decision, with its `time`, `propensity` and `status`, and any `y` and `reward`."""
-        return frames.decisions_frame(self._records())
+        with self._lock, self.problem.precision():
+            return frames.decisions_frame(self._decider.records())
 
     def pending(self) -> list[Decision]:
         """The decisions that wait for an outcome, oldest first."""
         with self._lock:
-            return [Decision.of(made, self._propensity) for made in self._ledger.pending()]
+            return [Decision.of(made, self._propensity) for made in self._journal.log.pending()]
 
     def close(self) -> None:
         """Release the store. Nothing is lost without this, but reopening may take longer."""
         with self._lock, self.problem.precision():
-            if self._database is not None:
-                self._journal.save(always=True)
-                self._database.close()
+            self._journal.save(always=True)
+            self._journal.log.store.close()
 
-    @property
-    def _ledger(self) -> Ledger:
-        return self._journal.ledger
+    def _follow(
+        self,
+        problem: Problem,
+        store: Store,
+        settings: Settings,
+        estimates: dict[int, float],
+        now: AgentState | None = None,
+        warn: bool = False,
+    ) -> None:
+        journal = Journal(EventLog(problem, store), settings, now)
+        decider = Decider(journal, estimates)
+        journal.announce(warn=warn)
+        self._journal, self._decider = journal, decider
 
-    def _now(self) -> Standing:
+    def _commit(self, prepare: Callable[[Draft], None]) -> list[Any]:
+        with self._lock, self.problem.precision():
+            return self._journal.commit(prepare)
+
+    def _time(self) -> float:
+        return self._journal.settings.time()
+
+    def _now(self) -> AgentState:
         with self._lock, self.problem.precision():
             return self._journal.present()
 
     def _observations(self) -> Observations:
         with self._lock, self.problem.precision():
             journal = self._journal
-            return journal.follower.observations(journal.current(), journal.time())
-
-    def _records(self) -> list[Record]:
-        with self._lock, self.problem.precision():
-            self._journal.audit()
-            return [*self._ledger.records()]
+            return journal.follower.observations(journal.current(), self._time())
 
     def _state(self) -> tuple[Any, ...]:
         """All that a copy needs."""
         with self._lock, self.problem.precision():
-            journal = self._journal
-            if not isinstance(journal.ledger, MemoryLedger):
+            store, now = self._journal.log.store, self._journal.current()
+            if store.durable:
                 raise StoreError(
                     "An agent with a store cannot be copied or pickled. To share the store, open "
                     "it again with bb.Agent(..., store=). For a separate one, copy its file."
                 )
-            now = journal.current()
             now = now._replace(known=jax.tree.map(np.asarray, now.known))
-            return journal.ledger.copy(), journal.settings, now, {**journal.estimates}
+            estimates = {**self._decider.estimates}
+            return self.problem, [*store.since(0)], self._journal.settings, estimates, now
 
     def _select(self, n: int, context: Any, available: Iterable[Any] | None) -> list[Decision]:
         if available is not None and isinstance(available, Iterator):
             available = list(available)  # It may be read twice.
 
-        def prepare(now: Standing) -> Change:
-            allowed, time = availability(journal.problem, available, now.retired), journal.time()
-            change: Change = [], now
+        def prepare(draft: Draft) -> None:
+            given, time = self.problem.traced.contexts.encode(context), self._time()
+            allowed = self.problem.actions.encoding.mask(available, draft.now.retired)
             for _ in range(n):
-                made = journal.decide(change[1], time, context, allowed, available is not None)
-                change = journal.extend(change, made)
-            return change
+                draft.add(
+                    self._decider.decide(draft.now, time, given, allowed, available is not None)
+                )
 
-        with self._lock, self.problem.precision():
-            journal = self._journal
-            context = journal.problem.traced.contexts.encode(context)
-            entries = journal.commit(prepare)
-        return [Decision.of(x, self._propensity) for x in entries if isinstance(x, Decided)]
+        events = self._commit(prepare)
+        return [Decision.of(x, self._propensity) for x in events if isinstance(x, Decided)]
 
     def _propensity(self, id: int) -> float:
         with self._lock, self.problem.precision():
-            return self._journal.propensity(id)
+            return self._decider.propensity(id)
 
     def _settling(
         self, made: Decided | Outcome, y: Any, context: Any, source: str, time: float
@@ -403,35 +396,28 @@ class Agent:
         return Outcome(made.id, made.action, context, numbers, *by, source, time, decided=made.time)
 
     def _set_retired(self, labels: tuple[Any, ...], out: bool) -> None:
-        def prepare(now: Standing) -> Change:
-            named = [self.problem.actions.labels[i] for i in places(self.problem, labels)]
-            kept = [label for label in now.retired if label not in named]
-            retired = tuple(dict.fromkeys([*now.retired, *named]) if out else kept)
-            availability(self.problem, None, retired)
-            if retired == now.retired:
-                return [], now
-            return self._journal.extend(([], now), Retired(retired, self._journal.time()))
+        def prepare(draft: Draft) -> None:
+            actions, before = self.problem.actions, draft.now.retired
+            named = [actions.labels[i] for i in actions.encoding.indices(labels)]
+            kept = [label for label in before if label not in named]
+            retired = tuple(dict.fromkeys([*before, *named]) if out else kept)
+            actions.encoding.mask(None, retired)
+            if retired != before:
+                draft.add(Retired(retired, self._time()))
 
-        with self._lock, self.problem.precision():
-            self._journal.commit(prepare)
+        self._commit(prepare)
 
 
 def _resumed(
-    ledger: MemoryLedger, settings: Settings, now: Standing, estimates: dict[int, float]
+    problem: Problem, records: list[Record], settings: Settings, estimates: Any, now: AgentState
 ) -> Agent:
     agent = object.__new__(Agent)
-    agent._lock, agent._database = threading.RLock(), None
-    with ledger.problem.precision():
-        agent._journal = Journal(ledger, settings, now._replace(known=jax.device_put(now.known)))
-    agent._journal.estimates = estimates
+    agent._lock = threading.RLock()
+    with problem.precision():
+        now = now._replace(known=jax.device_put(now.known))
+        agent._follow(problem, MemoryStore(records), settings, estimates, now)
     return agent
 
 
 def _unpickled(data: bytes) -> Agent:
     return _resumed(*pickle.loads(data))
-
-
-def _check(problem: Any, policy: Any) -> None:
-    if not isinstance(problem, Problem):
-        raise ModelError(f"An agent needs a bb.Problem, not {type(problem).__name__}.")
-    check_policy(policy, problem)

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from bayesbandit.errors import DataError, SolverError
-from bayesbandit.live.arms import Floored, entry_scales, has_arms
-from bayesbandit.live.entries import Decided, Standing
+from bayesbandit.core.errors import DataError, SolverError
 from bayesbandit.live.packing import Packing, as_words, immediate
+from bayesbandit.live.state import AgentState
 from bayesbandit.modeling.contract import describe
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key
+from bayesbandit.policies.floor import Floored
 from bayesbandit.policies.learner import FAILED, Knowledge, Learner
 from bayesbandit.policies.turn import Turn
+from bayesbandit.store.events import Decided
 
 START, CHOOSE, LEARN, REPEAT = range(4)
 _HEADER = struct.Struct("=8sII")
@@ -56,7 +57,7 @@ class Chooser:
             turn = self.learner.turn(known, t, context)
             return self.learner.policy.probabilities(as_key(words), known.memory, turn)
 
-        if self.problem.actions.kind != "index":
+        if not self.problem.actions.encoding.one_arm:
             return "nothing"
         words = np.zeros(2, np.uint32)
         traced = jax.make_jaxpr(ask)(words, self._like, 1, self._example.context).jaxpr
@@ -68,10 +69,10 @@ class Chooser:
         """How many times a choice is repeated to estimate its propensity."""
         if wanted is not None:
             return wanted
-        if self.problem.actions.kind == "vector":
+        if self.problem.actions.encoding.continuous:
             return 0
-        quick = self.problem.posterior.exact and self.knows == "nothing"
-        return 1000 if quick and has_arms(self.problem.actions) else 100
+        quick = self.problem.posterior.cheap and self.knows == "nothing"
+        return 1000 if quick and self.problem.actions.encoding.has_arms else 100
 
     def method(self, repeats: int) -> str:
         """How a propensity is found, for the record."""
@@ -80,7 +81,7 @@ class Chooser:
         what = "repeated choices" if self.knows == "nothing" else "draws of the probabilities"
         return f"estimated from {repeats} {what}" if repeats else "none"
 
-    def choose(self, words: bytes, now: Standing, context: Any, allowed: Any) -> Chosen:
+    def choose(self, words: bytes, now: AgentState, context: Any, allowed: Any) -> Chosen:
         """The decision whose id is `now.next_id`."""
         result = np.asarray(self._choose(self._packet(words, now, context, allowed), now.known))
         memo, propensity, clipped, failed, beyond = result[:5].tolist()
@@ -94,7 +95,7 @@ class Chooser:
             raise SolverError(FAILED)
         return Chosen(action, memo, propensity, bool(clipped))
 
-    def estimate(self, words: bytes, now: Standing, made: Decided, repeats: int) -> float:
+    def estimate(self, words: bytes, now: AgentState, made: Decided, repeats: int) -> float:
         """The propensity of the decision that was made at `now`.
 
         The decision counts as one more repeat. So the estimate is never 0, and its inverse is
@@ -105,19 +106,18 @@ class Chooser:
         if self.knows != "nothing":
             share = found[:, action].mean(dtype=float)
         else:
-            slack = 1e-4 * entry_scales(actions, action) if actions.kind == "vector" else 0
-            same = np.abs(found[1:].astype(float) - action) <= slack
+            same = np.abs(found[1:].astype(float) - action) <= actions.encoding.resolution(action)
             own = not (self.floor and math.isnan(made.memo)) or bool(found[0] == action)
             share = (own + same.reshape(repeats, -1).all(1).sum()) / (repeats + 1)
         return float(self._floored(share, actions.size if allowed is None else allowed.sum()))
 
     def probabilities(
-        self, words: bytes, now: Standing, context: Any, allowed: Any, repeats: int
+        self, words: bytes, now: AgentState, context: Any, allowed: Any, repeats: int
     ) -> np.ndarray:
         """The chance of each arm."""
         size = self.problem.actions.size
         self.choose(words, now, context, allowed)  # Raises if no choice can be made.
-        asked = Decided(now.next_id, 0, None, context, allowed, "", 0, None, "")
+        asked = Decided(now.next_id, 0, None, context, allowed, "", 0, 0, "")
         if self.knows == "exact":
             shares = self._repeats(words, now, asked, 0)[0].astype(float)
         else:
@@ -127,11 +127,11 @@ class Chooser:
         allowed = np.ones(size, bool) if allowed is None else allowed
         return allowed * self._floored(shares / shares.sum(), allowed.sum())
 
-    def _repeats(self, words: bytes, now: Standing, made: Decided, count: int) -> np.ndarray:
+    def _repeats(self, words: bytes, now: AgentState, made: Decided, count: int) -> np.ndarray:
         """Choices, or else probabilities: under the decision's own key, then `count` more."""
         model = self.problem.traced
         width = model.size(model.parameters) + model.actions.size
-        most = 1001 if self.knows == "nothing" and self.problem.posterior.exact else 101
+        most = 1001 if self.knows == "nothing" and self.problem.posterior.cheap else 101
         size = max(1, min(101 if count <= 500 else most, _NUMBERS_AT_ONCE // width)) if count else 1
         packet = self._packet(words, now, made.context, made.available)
         starts = range(0, count + 1, size)
@@ -141,7 +141,7 @@ class Chooser:
     def _floored(self, share: Any, count: Any) -> Any:
         return self.floor + (1 - self.floor * count) * share
 
-    def _packet(self, words: bytes, now: Standing, context: Any, allowed: Any) -> np.ndarray:
+    def _packet(self, words: bytes, now: AgentState, context: Any, allowed: Any) -> np.ndarray:
         data = _HEADER.pack(words, now.next_id % 2**32, min(now.t, 2**31 - 1))
         if context is not None:
             data += self._contexts.pack(context)
@@ -166,7 +166,7 @@ class Chooser:
         if turn.available is not None:
             failed |= ~turn.available[choice.action].all()
         if turn.context is not None:
-            every = problem.actions.kind == "index"
+            every = problem.actions.encoding.one_arm
             actions = problem.actions.examples() if every else choice.action[None]
             given = jax.vmap(lambda a: problem.admission.out_of_range(Given(a, turn.context)))
             beyond = given(actions).any()

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 FEWEST_DELAYS, MOST_DELAYS = 20, 1000
 """How many conversions' delays must be known before they are used, and how many are kept."""
@@ -50,8 +51,6 @@ def _fitted(conversions: bytes) -> Delays:
     period = ordered[np.searchsorted(ordered.cumsum(), gaps.sum() / 2)]  # The median over time.
     if period <= _BURST * gaps.mean():
         return Delays(np.sort(arrival - made), np.arange(1, len(made) + 1) / len(made))
-    from scipy.optimize import isotonic_regression
-
     # A delay includes the wait for its batch. What each batch held, by age, does not.
     reports = times[np.append(gaps > period / 4, True)][-_MOST_REPORTS:, None]
     earlier = made < reports
@@ -61,4 +60,6 @@ def _fitted(conversions: bytes) -> Delays:
     if not len(ages):
         return Delays(np.zeros(1), np.ones(1), period, gaps.max())
     held = np.bincount(which, (arrival <= reports)[earlier]) / counts
-    return Delays(ages, isotonic_regression(held, weights=counts).x, period, gaps.max())
+    return Delays(
+        ages, scipy.optimize.isotonic_regression(held, weights=counts).x, period, gaps.max()
+    )

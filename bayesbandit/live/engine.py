@@ -10,16 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.inference.base import IMPOSSIBLE, pad
 from bayesbandit.live.chooser import LEARN, START, Chooser, stream_key
-from bayesbandit.live.entries import Batch, Outcome, encoded, rows_of
 from bayesbandit.live.packing import Packing, as_words, immediate
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
+from bayesbandit.numerics.trees import joined, stacked, take
 from bayesbandit.policies.base import Policy
-from bayesbandit.policies.learner import Knowledge, Learner, stacked
+from bayesbandit.policies.learner import Knowledge, Learner
 from bayesbandit.problem import Problem
+from bayesbandit.store.events import Batch, Outcome, encoded, rows_of
 
 _NO_DENSITY = "No parameters that the posterior holds could have given this outcome."
 _HEADER = struct.Struct("=8sI4d")
@@ -73,7 +74,7 @@ class Engine:
         self._key = jax.jit(lambda words, place: stream_key(words, LEARN, place))
         self._choosers: dict[float, Chooser] = {}
         self._simple = (
-            model.actions.kind == "index"
+            model.actions.encoding.one_arm
             and not model.contexts
             and [model.sites[name].shape for name in model.outcomes] == [()]
         )
@@ -84,9 +85,7 @@ class Engine:
         """One engine for all the agents with this problem and policy, where that is safe."""
         if policy.identity() is None:
             return cls(problem, policy)
-        if ("engine", policy) not in problem.compiled:
-            problem.compiled["engine", policy] = cls(problem, policy)
-        return problem.compiled["engine", policy]
+        return problem.cache.get((cls, policy), lambda: cls(problem, policy))
 
     @cached_property
     def like(self) -> Knowledge:
@@ -119,7 +118,7 @@ class Engine:
 
     def learn_all(self, lesson: Lesson, outcomes: list[Outcome], counts: np.ndarray) -> Learnt:
         """As `learn`, for several outcomes."""
-        if len(outcomes) > (_ONE_BY_ONE if self.problem.posterior.exact else 1):
+        if len(outcomes) > (_ONE_BY_ONE if self.problem.posterior.cheap else 1):
             memos = np.array([*map(self._memo, outcomes)])
             return self.learn_batch(
                 lesson, self.stack(outcomes)._replace(counts=counts), None, memos
@@ -183,7 +182,7 @@ class Engine:
                 cause = self.problem.admission.explain(fault, row.given, numbers)
                 raise DataError(f"{where(start + i)}: {cause}" if where else cause)
             parts.append((*kept, void))
-        y, seen, void = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows.weight)], *parts)
+        y, seen, void = joined(parts, len(rows.weight))
         return rows._replace(y=y, seen=seen, weight=rows.weight * ~void), void
 
     def stack(self, outcomes: list[Outcome]) -> Batch:
@@ -196,7 +195,7 @@ class Engine:
         self, lesson: Lesson, row: bytes, memo: float, count: float
     ) -> tuple[Learnt, bool]:
         known, words, place, weight, fade, _ = lesson
-        if not self.problem.posterior.exact:
+        if self.problem.posterior.keeps_rows:
             known = known._replace(belief=self.problem.posterior.reserve(known.belief, 1))
         header = _HEADER.pack(words, place % 2**32, memo, weight, fade or 0, count)
         new, status = self._learn(as_words(header + row), known)
@@ -218,8 +217,7 @@ class Engine:
         count, width = len(rows.weight), self.problem.traced.size(self.problem.traced.outcomes)
         size = min(1 if count == 1 else 256 if count <= 4096 else 2**15, max(1, 2**20 // width))
         for start in range(0, count, size):
-            some = jax.tree.map(lambda x, start=start: x[start : start + size], rows)
-            yield start, pad(some, size)
+            yield start, pad(take(rows, slice(start, start + size)), size)
 
     def _named(self, flags: list[Any]) -> list[str]:
         advice = self.problem.posterior.advice

@@ -1,21 +1,26 @@
-"""What each entry of a log does to the standing, and what is known at a time."""
+"""What each event of a log does to the state, and what is known at a time."""
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from bayesbandit.core.errors import DataError, InferenceWarning
+from bayesbandit.export.rows import Observations
 from bayesbandit.live.ageing import Ageing, ageing, decision_dates, outcome_date, table_dates, today
-from bayesbandit.live.engine import Engine, Learnt, Lesson
-from bayesbandit.live.entries import Batch, Decided, Entry, Observations, Outcome, Remark, Standing
-from bayesbandit.live.ledger import Ledger
+from bayesbandit.live.engine import LEFT_OUT, Engine, Learnt, Lesson
 from bayesbandit.live.loads import load_of
-from bayesbandit.live.waiting import SETTLED_RUN, Evidence, Waiting, with_conversions
-from bayesbandit.modeling.model import Row
+from bayesbandit.live.state import AgentState
+from bayesbandit.live.waiting import SETTLED_RUN, PartialEvidence, Waiting, with_conversions
+from bayesbandit.live.warnings import Warner
+from bayesbandit.numerics.keys import seed_words
+from bayesbandit.numerics.trees import joined
 from bayesbandit.policies.learner import Knowledge
+from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome
+from bayesbandit.store.log import EventLog
 
 _STEPS_IN_WINDOW, _STEPS_IN_HALF_LIFE = 256, 64
 """Where following the clock is costly, it moves in steps."""
@@ -28,64 +33,66 @@ class _Cached(NamedTuple):
 
 
 class Follower:
-    """Follows one log. All that it gives depends only on the log, the seed's `words` and the time.
+    """Follows one log. All that it gives depends only on the log, the seed and the time."""
 
-    `report` is told the name of each trouble that a sampler meets.
-    """
-
-    def __init__(
-        self, ledger: Ledger, engine: Engine, words: bytes, report: Callable[[str], None]
-    ) -> None:
-        self.ledger, self.engine, self.problem = ledger, engine, ledger.problem
-        self._words, self._report = words, report
+    def __init__(self, log: EventLog, engine: Engine, seed: int, warn: Warner) -> None:
+        self.log, self.engine, self.problem = log, engine, log.problem
+        self._words, self._warn = seed_words(seed).tobytes(), warn
         self._waiting = Waiting(self.problem)
         self._partial: _Cached | None = None
         self._faded: _Cached | None = None
 
-    def start(self) -> Standing:
-        """Before the first entry."""
-        return Standing(self.engine.start(self._words))
+    def start(self) -> AgentState:
+        """Before the first event."""
+        return AgentState(self.engine.start(self._words))
 
-    def resume(self, now: Standing) -> None:
-        """Go on from a standing that was saved."""
+    def resume(self, now: AgentState) -> None:
+        """Go on from a state that was saved."""
         if now.window is not None:
-            self._waiting = Waiting(self.problem, self._entries(now.held, now.seq))
+            self._waiting = Waiting(self.problem, self._events(now.held, now.seq))
 
-    def recorded(self, now: Standing) -> None:
-        """Go on from this standing, which the log has reached, and from none that followed it."""
+    def recorded(self, now: AgentState) -> None:
+        """Go on from this state, which the log has reached, and from none that followed it."""
         if now.window is not None:
             self._waiting = self._waiting.at(now)
 
+    def replay(self, now: AgentState, event: Event) -> AgentState:
+        """The state with one more event that is in the log already."""
+        try:
+            return self.after(now, event, lambda i: f"row {i} of a table", logged=True)[0]
+        except DataError as error:
+            raise self.log.misfit(getattr(event, "id", None), error) from None
+
     def after(
-        self, now: Standing, entry: Entry, where: Any = None, logged: bool = False
-    ) -> tuple[Standing, float]:
-        """The standing with one more entry, and an outcome's reward. `DataError` for a misfit."""
-        after = now.after(entry)
-        if isinstance(entry, Outcome):
-            new, reward = self._learn_one(after, entry, logged)
-            if now.window is None or entry.source == "update":
+        self, now: AgentState, event: Event, where: Any = None, logged: bool = False
+    ) -> tuple[AgentState, float]:
+        """The state with one more event, and an outcome's reward. `DataError` for a misfit."""
+        after = now.after(event)
+        if isinstance(event, Outcome):
+            new, reward = self._learn_one(after, event, logged)
+            if now.window is None or event.source == "update":
                 return new, reward
-            self._waiting.add(after.seq, entry)  # Learning from it has only checked it.
-            return self._release(after, entry.time), reward
-        if isinstance(entry, Batch):
-            dates = table_dates(self.problem, now, entry)
-            after = self._learn_table(after, entry, dates, where, logged)
-            after = after._replace(loads=(*now.loads, load_of(entry)))
-        elif isinstance(entry, Decided) and now.window is not None:
-            self._waiting.add(after.seq, entry)
-        elif isinstance(entry, Remark) and entry.kind == "window" and after.window != now.window:
-            time = entry.body["time"]
+            self._waiting.add(after.seq, event)  # Learning from it has only checked it.
+            return self._release(after, event.time), reward
+        if isinstance(event, Batch):
+            dates = table_dates(self.problem, now, event)
+            after = self._learn_table(after, event, dates, where, logged)
+            after = after._replace(loads=(*now.loads, load_of(event)))
+        elif isinstance(event, Decided) and now.window is not None:
+            self._waiting.add(after.seq, event)
+        elif isinstance(event, Notice) and event.kind == "window" and after.window != now.window:
+            time = event.time
             after = self._release(after if now.window else self._hold(after, time), time)
         return after, math.nan
 
-    def at(self, now: Standing, time: float) -> Standing:
-        """The standing to act on: with the evidence of waiting decisions, and aged to this time."""
+    def at(self, now: AgentState, time: float) -> AgentState:
+        """The state to act on: with the evidence of waiting decisions, and aged to this time."""
         if now.window is not None:
             now = self._with_waiting(now, time)
         if now.date is None:
             return now
         lag = today(self.problem, now, time) - now.date
-        if not self.problem.posterior.exact:
+        if not self.problem.posterior.cheap:
             lag -= lag % (self.problem.half_life_length / _STEPS_IN_HALF_LIFE)
         if lag <= 0:
             return now
@@ -94,13 +101,13 @@ class Follower:
             self._faded = _Cached(now.known, lag, known)
         return now._replace(known=self._faded.result, date=now.date + lag)  # type: ignore[union-attr]
 
-    def observations(self, now: Standing, time: float) -> Observations:
+    def observations(self, now: AgentState, time: float) -> Observations:
         """The posterior at this time, with the rows that it rests on."""
         present, dates = self.at(now, time), []
         batches: list[Any] = []
         for single, run in groupby(self._learnt(now), lambda pair: isinstance(pair[0], Outcome)):
-            entries, own = zip(*run, strict=True)
-            batches += [self.engine.stack([*entries])] if single else entries
+            events, own = zip(*run, strict=True)
+            batches += [self.engine.stack([*events])] if single else events
             dates += own
 
         def kept(dates: Any) -> Any:
@@ -110,30 +117,30 @@ class Follower:
 
         rows, parts, dated = None, [], np.hstack([[], *dates])
         if batches:
-            rows = _joined([*map(self.engine.logged, batches)])
+            rows = joined([*map(self.engine.logged, batches)])
             rows, dated = jax.tree.map(lambda x, used=rows.weight > 0: x[used], (rows, dated))
             parts.append(rows._replace(weight=rows.weight * kept(dated)))
         if now.window is not None and (found := self._evidence(now, self._stepped(now, time))):
             waiting = self.engine.logged(self.engine.stack(found[0].outcomes))
             weights = waiting.weight * found[0].weights * kept(found[1].date)
             parts.append(waiting._replace(weight=weights))
-        weighted = _joined(parts) if parts else None
+        weighted = joined(parts) if parts else None
         rows = rows if len(dated) else None
         return Observations(present.known.belief, rows, dated, kept(dated), weighted)
 
-    def _learnt(self, now: Standing) -> Iterator[tuple[Outcome | Batch, Any]]:
-        """The outcomes that a standing has learnt from, in order of arrival, with their dates."""
-        then, first_held = Standing(None), math.inf
-        for seq, entry in self._entries(0, now.seq):
-            if isinstance(entry, Decided) and now.window is not None and seq > now.held:
-                first_held = min(first_held, entry.id)
-            elif isinstance(entry, Batch):
-                yield entry, table_dates(self.problem, then, entry)
-            elif isinstance(entry, Outcome) and (entry.source == "update" or entry.id < first_held):
-                yield entry, outcome_date(self.problem, then, entry)
-            then = then.after(entry)
+    def _learnt(self, now: AgentState) -> Iterator[tuple[Outcome | Batch, Any]]:
+        """The outcomes that a state has learnt from, in order of arrival, with their dates."""
+        then, first_held = AgentState(None), math.inf
+        for seq, event in self._events(0, now.seq):
+            if isinstance(event, Decided) and now.window is not None and seq > now.held:
+                first_held = min(first_held, event.id)
+            elif isinstance(event, Batch):
+                yield event, table_dates(self.problem, then, event)
+            elif isinstance(event, Outcome) and (event.source == "update" or event.id < first_held):
+                yield event, outcome_date(self.problem, then, event)
+            then = then.after(event)
 
-    def _with_waiting(self, now: Standing, time: float) -> Standing:
+    def _with_waiting(self, now: AgentState, time: float) -> AgentState:
         time = self._stepped(now, time)
         settings = time, now.window, now.held
         if not (_holds(self._partial, now.known, settings) and self._waiting.changed > time):
@@ -147,13 +154,13 @@ class Follower:
         known, date = self._partial.result  # type: ignore[union-attr]
         return now._replace(known=known, date=date)
 
-    def _stepped(self, now: Standing, time: float) -> float:
+    def _stepped(self, now: AgentState, time: float) -> float:
         assert now.window is not None
-        if self.problem.posterior.exact and self._waiting.is_quick(now):
+        if self.problem.posterior.cheap and self._waiting.is_quick(now):
             return time
         return time - time % (now.window["seconds"] / _STEPS_IN_WINDOW)
 
-    def _evidence(self, now: Standing, time: float) -> tuple[Evidence, Ageing] | None:
+    def _evidence(self, now: AgentState, time: float) -> tuple[PartialEvidence, Ageing] | None:
         places, shares = self._waiting.shares(now, time)
         if not len(places):
             return None
@@ -162,42 +169,42 @@ class Follower:
         evidence = self._waiting.evidence(now, time, places, shares, aged.weights)
         return (evidence, aged) if evidence.outcomes else None
 
-    def _hold(self, now: Standing, time: float) -> Standing:
+    def _hold(self, now: AgentState, time: float) -> AgentState:
         """Start holding outcomes back, as if there had always been this window."""
         assert now.window is not None
         made: dict[int, tuple[int, float]] = {}
         settled: dict[int, Outcome] = {}
-        for seq, entry in self._entries(0, now.seq - 1):
-            if isinstance(entry, Decided):
-                made[entry.id] = seq, entry.time
-            elif isinstance(entry, Outcome) and entry.id in made:
-                settled[entry.id] = entry._replace(decided=made[entry.id][1])
+        for seq, event in self._events(0, now.seq - 1):
+            if isinstance(event, Decided):
+                made[event.id] = seq, event.time
+            elif isinstance(event, Outcome) and event.id in made:
+                settled[event.id] = event._replace(decided=made[event.id][1])
         first = next((id for id in made if id not in settled), now.next_id)
         latest = time - now.window["seconds"]
         young = [id for id, (_, then) in made.items() if id < first and then > latest]
         first = young[0] if first in made and 0 < len(young) < SETTLED_RUN else first
         now = now._replace(held=made[first][0] - 1 if first in made else now.seq, conversions=())
-        self._waiting = Waiting(
-            self.problem, self._entries(min(now.held, now.seq - 1), now.seq - 1)
-        )
+        self._waiting = Waiting(self.problem, self._events(min(now.held, now.seq - 1), now.seq - 1))
         earlier = [settled[id] for id in made if id < first]
         now = now._replace(conversions=with_conversions(self.problem, now, earlier))
         return now if len(earlier) == len(settled) else self._relearn(now)
 
-    def _relearn(self, now: Standing) -> Standing:
+    def _relearn(self, now: AgentState) -> AgentState:
         lessons = [*self._learnt(now._replace(seq=now.seq - 1))]
         now = now._replace(known=self.start().known, learnt=0, date=None)
-        for entry, dates in lessons:
-            if isinstance(entry, Batch):
-                now = self._learn_table(now, entry, dates, None, True)
+        for event, dates in lessons:
+            if isinstance(event, Batch):
+                now = self._learn_table(now, event, dates, None, True)
         return self._learn_all(now, [x for x, _ in lessons if isinstance(x, Outcome)])
 
-    def _release(self, now: Standing, time: float) -> Standing:
+    def _release(self, now: AgentState, time: float) -> AgentState:
         outcomes, held = self._waiting.release(now, time)
         now = now._replace(held=held, conversions=with_conversions(self.problem, now, outcomes))
         return self._learn_all(now, outcomes)
 
-    def _learn_one(self, now: Standing, outcome: Outcome, logged: bool) -> tuple[Standing, float]:
+    def _learn_one(
+        self, now: AgentState, outcome: Outcome, logged: bool
+    ) -> tuple[AgentState, float]:
         weight, fade, date = 1.0, None, None
         if self.problem.half_life is not None:
             dated = outcome_date(self.problem, now, outcome)
@@ -206,7 +213,7 @@ class Follower:
         known = self._kept(learnt)
         return now._replace(known=known, learnt=now.learnt + 1, date=date), learnt.reward
 
-    def _learn_all(self, now: Standing, outcomes: list[Outcome]) -> Standing:
+    def _learn_all(self, now: AgentState, outcomes: list[Outcome]) -> AgentState:
         if not outcomes:
             return now
         dates = np.array([outcome_date(self.problem, now, x) for x in outcomes])
@@ -216,29 +223,28 @@ class Follower:
         return now._replace(known=known, learnt=now.learnt + len(outcomes), date=date)
 
     def _learn_table(
-        self, now: Standing, batch: Batch, dates: Any, where: Any, logged: bool
-    ) -> Standing:
+        self, now: AgentState, batch: Batch, dates: Any, where: Any, logged: bool
+    ) -> AgentState:
         weights, fade, date = ageing(self.problem, now.date, dates)
         lesson = self._lesson(now, weights * batch.counts, fade, logged)
         known = self._kept(self.engine.learn_batch(lesson, batch, where))
         return now._replace(known=known, learnt=now.learnt + int(batch.counts.sum()), date=date)
 
     def _lesson(
-        self, now: Standing, weights: Any, fade: float | None, logged: bool = True
+        self, now: AgentState, weights: Any, fade: float | None, logged: bool = True
     ) -> Lesson:
         return Lesson(now.known, self._words, now.learnt, weights, fade, logged)
 
     def _kept(self, learnt: Learnt) -> Knowledge:
         for name in learnt.troubles:
-            self._report(name)
+            if name == LEFT_OUT:
+                self._warn(LEFT_OUT)
+            else:
+                self._warn(self.problem.posterior.advice[name], InferenceWarning)
         return learnt.known
 
-    def _entries(self, after: int, last: int) -> Iterator[tuple[int, Entry]]:
-        return enumerate(islice(self.ledger.since(after), last - after), after + 1)
-
-
-def _joined(parts: list[Row]) -> Row:
-    return jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    def _events(self, after: int, last: int) -> Iterator[tuple[int, Event]]:
+        return enumerate(self.log.since(after, last - after), after + 1)
 
 
 def _holds(cached: _Cached | None, source: Knowledge, settings: Any) -> bool:

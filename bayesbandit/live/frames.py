@@ -3,18 +3,16 @@
 from collections.abc import Iterable
 from copy import copy
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
-from bayesbandit.live.codec import frozen
-from bayesbandit.live.database import Record
-from bayesbandit.live.entries import Batch, Entry, Outcome
+from bayesbandit.core.lazy import pd
 from bayesbandit.modeling.model import Model
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.store.base import Record
+from bayesbandit.store.codec import frozen
+from bayesbandit.store.events import Batch, Event, Outcome
 
 _DECISION = ["id", "time", "action", "context", "available", "propensity", "propensity_method"]
 _OUTCOME = ["status", "y", "reward", "corrected_context"]
@@ -24,8 +22,6 @@ _STATUS = {"observe": "observed", "expire": "expired"}
 
 def decisions_frame(records: Iterable[Record]) -> "pd.DataFrame":
     """One row for each decision, with its outcome if it has one. This needs no model."""
-    import pandas as pd
-
     rows: dict[Any, dict[str, Any]] = {}
     for kind, id, body in records:
         if kind == "decision":
@@ -63,13 +59,11 @@ def offers(records: Iterable[Record]) -> dict[int, frozenset[Any]]:
     return found
 
 
-def history_frame(model: Model, entries: Iterable[Entry]) -> "pd.DataFrame":
+def history_frame(model: Model, events: Iterable[Event]) -> "pd.DataFrame":
     """One row for each outcome, in the order of arrival."""
-    import pandas as pd
-
     parts = []
-    outcomes = (entry for entry in entries if isinstance(entry, Outcome | Batch))
-    for single, group in groupby(outcomes, lambda entry: isinstance(entry, Outcome)):
+    outcomes = (event for event in events if isinstance(event, Outcome | Batch))
+    for single, group in groupby(outcomes, lambda event: isinstance(event, Outcome)):
         some = [*group]
         parts += [_singles(model, some)] if single else [_table(model, x) for x in some]
     frames = [pd.DataFrame(part) for part in parts or [_singles(model, [])]]
@@ -97,7 +91,7 @@ def _table(model: Model, batch: Any) -> dict[str, Any]:
         y[name] = [_plain(x[own]) for x, own in zip(batch.y[name], places, strict=True)]
     if model.contexts:
         contexts = [jax.tree.map(lambda x, i=i: _plain(x[i]), batch.contexts) for i in range(count)]
-    return _columns(batch.first_id + np.arange(count), actions, y, contexts, batch.counts)
+    return _columns(batch.id + np.arange(count), actions, y, contexts, batch.counts)
 
 
 def _columns(ids: Any, actions: Any, y: dict[str, Any], contexts: Any, counts: Any) -> Any:

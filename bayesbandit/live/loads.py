@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesbandit.errors import DataError
-from bayesbandit.live.entries import Batch, Standing
+from bayesbandit.core.errors import DataError
+from bayesbandit.live.state import AgentState
 from bayesbandit.problem import Problem
+from bayesbandit.store.events import Batch
 
 _LEAD = 86_400
 """By how many seconds a table's times may run ahead of the clock, as local times can."""
@@ -34,7 +35,7 @@ def load_of(batch: Batch) -> tuple[str, str | None, str | None]:
     return _digest(cells), batch.key, batch.key and _digest(np.sort(_whole_rows(cells), 0))
 
 
-def is_repeat(now: Standing, batch: Batch) -> bool:
+def is_repeat(now: AgentState, batch: Batch) -> bool:
     """Whether a load is a retry, by its key. `DataError` where that cannot be told."""
     if not now.loads:
         return False

@@ -1,28 +1,27 @@
 """What users can ask of an agent's posterior."""
 
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.arms import leaders
-from bayesbandit.errors import ModelError, SolverError
-from bayesbandit.live.arms import availability, entry_scales
-from bayesbandit.live.entries import Observations, Standing
+from bayesbandit.actions.choices import leaders
+from bayesbandit.core.checks import check_count, check_number, some_seed
+from bayesbandit.core.errors import ModelError, SolverError
+from bayesbandit.core.lazy import pd
+from bayesbandit.export import to_arviz
+from bayesbandit.export.draws import independent_draws, with_derived
+from bayesbandit.export.rows import Observations
+from bayesbandit.live.state import AgentState
 from bayesbandit.numerics.batching import stored
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.policies.base import check_number, evenly
+from bayesbandit.policies.base import evenly
 from bayesbandit.policies.learner import FAILED
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
-from bayesbandit.simulation.simulate import check_count
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _DRAWS_AT_ONCE = 2048
 _NUMBERS_AT_ONCE = 2**21
@@ -37,7 +36,7 @@ class PosteriorView:
     def __init__(
         self,
         problem: Callable[[], Problem],
-        now: Callable[[], Standing],
+        now: Callable[[], AgentState],
         observations: Callable[[], Observations],
     ) -> None:
         self._problem, self._now, self._observations = problem, now, observations
@@ -63,36 +62,17 @@ class PosteriorView:
     ) -> dict[str, np.ndarray]:
         """`n` draws of each parameter, draws first; if asked, of their deterministic sites too."""
         check_count("n", n, 1)
-        problem, model = self.problem, self.problem.traced
-        size, derived = self._at_once(_DRAWS_AT_ONCE), model.derived if deterministic else ()
-
-        def some(belief: Any, words: jax.Array, place: Any) -> dict[str, jax.Array]:
-            values = problem.posterior.draws(jax.random.fold_in(as_key(words), place), belief, size)
-            return (
-                values
-                | jax.vmap(
-                    lambda one: {
-                        name: model.program.value(name, one, model.example) for name in derived
-                    }
-                )(values)
-                if derived
-                else values
+        with self.problem.precision():
+            draws = independent_draws(
+                self.problem, self._belief(), as_key(seed_words(some_seed(seed))), n
             )
-
-        words, belief = _words(seed), self._belief()
-        parts = [
-            self._call(("draws", derived), some, words, i, belief=belief)
-            for i in range(-(-n // size))
-        ]
-        return self._by_site(jax.tree.map(lambda *x: np.concatenate(x)[:n], *parts))
+            return self._by_site(with_derived(self.problem, draws) if deterministic else draws)
 
     def rewards(self, context: Any = None, *, level: float = 0.95) -> "pd.DataFrame":
         """The `mean`, `std` and central interval, `lower` to `upper`, of each score.
 
         A score is the expected reward of an arm, or what an edge or a coordinate adds to it.
         """
-        import pandas as pd
-
         check_number("level", level, 0.01, 0.9999)
 
         def summarise(belief: Any, context: Any, tail: Any) -> tuple[Any, ...]:
@@ -103,7 +83,9 @@ class PosteriorView:
         given, tail = self.problem.admission.context(context), (1 - level) / 2
         found, rough_mean, rough_spread = self._call("rewards", summarise, given, tail)
         columns = np.array(found, float)
-        if rough_spread and self.problem.posterior.exact:  # A policy's few draws would not do.
+        if (
+            rough_spread and self.problem.posterior.method == "conjugate"
+        ):  # A policy's few draws would not do.
             count, keep = self._draw_count(), lambda turn, key, scores: scores
             scores = np.concatenate(self._over_draws("scores", keep, count, context, None, 0))
             columns[0] = scores.mean(0, float) if rough_mean else columns[0]
@@ -126,7 +108,7 @@ class PosteriorView:
         Otherwise only the actions that were best in some draw are listed, likeliest first.
         """
         actions = self.problem.actions
-        if actions.kind == "index":
+        if actions.encoding.one_arm:
             shares = self._average("best", lambda x: evenly(leaders(x)), context, available, seed)
             return by_label(shares / shares.sum(), actions.labels, "probability_best")
 
@@ -140,7 +122,7 @@ class PosteriorView:
         ):
             if failed:
                 raise SolverError(FAILED)
-            counts.update(_hashable(actions, action) for action in chosen)
+            counts.update(map(actions.encoding.label, chosen))
         labels, wins = zip(*counts.most_common(), strict=True)
         return by_label(np.array(wins) / sum(wins), labels, "probability_best")
 
@@ -151,16 +133,14 @@ class PosteriorView:
 
         It is measured against the best of the available arms. The others' is NaN.
         """
-        if self.problem.actions.kind != "index":
+        if not self.problem.actions.encoding.one_arm:
             raise ModelError("expected_loss needs bb.Arms. Elsewhere, see probability_best.")
         losses = self._average("loss", shortfalls, context, available, seed)
         losses = np.where(np.isinf(losses), np.nan, losses)
         return by_label(losses, self.problem.actions.labels, "expected_loss")
 
     def to_arviz(self, **settings: Any) -> Any:
-        """The posterior, prior, data and predictions for ArviZ; see `live.export.to_arviz`."""
-        from bayesbandit.live.export import to_arviz
-
+        """The posterior, prior, data and predictions for ArviZ; see `export.to_arviz`."""
         return to_arviz(self.problem, self._observations(), **settings)
 
     def _belief(self) -> Any:
@@ -189,7 +169,7 @@ class PosteriorView:
         return average
 
     def _draw_count(self) -> int:
-        if not self.problem.posterior.exact:
+        if not self.problem.posterior.cheap:
             return 4 * _DRAWS_AT_ONCE
         return max(SOLVED_DRAWS, min(ARM_DRAWS, 2**25 // self.problem.actions.size))
 
@@ -205,9 +185,9 @@ class PosteriorView:
             return reduce(turn, second, turn.draws(first, size))
 
         now = self._now()
-        allowed = availability(problem, available, now.retired)
+        allowed = problem.actions.encoding.mask(available, now.retired)
         given = problem.admission.context(context), allowed
-        words, belief = _words(seed), now.known.belief
+        words, belief = seed_words(some_seed(seed)), now.known.belief
         return [
             self._call(name, some, words, i, *given, belief=belief)
             for i in range(-(-count // size))
@@ -223,7 +203,7 @@ class PosteriorView:
         self, name: Any, function: Callable[..., Any], *arguments: Any, belief: Any = None
     ) -> Any:
         """`function(belief, *arguments)`, compiled once for the problem, as NumPy arrays."""
-        compiled = self.problem.compiled.setdefault(("view", name), jax.jit(function))
+        compiled = self.problem.cache.jit((PosteriorView, name), function)
         with self.problem.precision():
             result = compiled(self._belief() if belief is None else belief, *arguments)
             return jax.tree.map(np.array, result)
@@ -240,25 +220,8 @@ def shortfalls(scores: jax.Array) -> jax.Array:
 
 def by_label(values: np.ndarray, labels: Iterable[Any], name: str) -> "pd.Series":
     """A Series indexed by action."""
-    import pandas as pd
-
     return pd.Series(values, _index(labels), name=name)
 
 
-def _words(seed: int | None) -> np.ndarray:
-    check_count("seed", 0 if seed is None else seed, 0)
-    return seed_words(secrets.randbits(63) if seed is None else seed)
-
-
 def _index(labels: Iterable[Any]) -> "pd.Index":
-    import pandas as pd
-
     return pd.Index(list(labels), name="action", tupleize_cols=False)
-
-
-def _hashable(actions: Any, encoded: np.ndarray) -> Any:
-    """A vector's entries are rounded, so that one vertex reached by two ways is counted as one."""
-    if not isinstance(action := actions.decode(encoded), np.ndarray):
-        return action
-    digits = 4 - np.floor(np.log10(entry_scales(actions, action))).astype(int)
-    return tuple(round(x, n) + 0.0 for x, n in zip(action.tolist(), digits.tolist(), strict=True))

@@ -1,18 +1,17 @@
 """Read a table of past outcomes into the model's terms."""
 
-import ast
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayesbandit.errors import DataError
-from bayesbandit.io import Table, match_labels, read_table
-from bayesbandit.live.entries import Batch, Outcome, encoded
+from bayesbandit.core.casting import narrow, requirement
+from bayesbandit.core.errors import DataError
+from bayesbandit.data import InputTable, cells, read_table
 from bayesbandit.modeling.model import Model
-from bayesbandit.numerics.casting import as_numbers, narrow, requirement
 from bayesbandit.problem import Problem
+from bayesbandit.store.events import Batch, Outcome, encoded
 
 Columns = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 Where = Callable[[int], str]
@@ -27,7 +26,7 @@ def read_batch(
     trials: str | None,
     time: str | None = None,
 ) -> tuple[Batch, Where]:
-    """The table's outcomes, with `first_id` 0, and a way to name each one's place in the file."""
+    """The table's outcomes, with `id` 0, and a way to name each one's place in the file."""
     model = problem.traced
     context = context_columns(model, context)
     names = jax.tree.leaves((action, y, context, trials, time))
@@ -36,12 +35,12 @@ def read_batch(
     table = read_table(source, list(dict.fromkeys(names)))
     y_columns = _by_site(y, model.outcomes, "y")
     contexts = read_contexts(model, table, context)
-    if model.actions.kind == "subset":
+    if any(map(model.edgewise, model.outcomes)):
         actions, values = _routes(problem, table, action, y_columns)
     else:
         actions = _actions(model, table, action)
         values = {
-            name: _numbers(table, y_columns[name], site.shape, site.dtype)
+            name: cells.numbers(table, y_columns[name], site.shape, site.dtype)
             if name in y_columns
             else np.full((len(table), *site.shape), np.nan)
             for name, site in ((name, model.sites[name]) for name in model.outcomes)
@@ -68,7 +67,7 @@ def context_columns(model: Model, context: Any) -> Any:
     return context
 
 
-def read_contexts(model: Model, table: Table, context: Any) -> Any:
+def read_contexts(model: Model, table: InputTable, context: Any) -> Any:
     """Every row's context, stacked."""
     columns = _by_site(context, [*model.contexts.specs], "context") if context else {}
     contexts = {
@@ -110,43 +109,8 @@ def _by_site(columns: Any, sites: Sequence[str], argument: str) -> dict[str, Any
     return dict(columns)
 
 
-def _cells(table: Table, column: str, read: Callable[[Any], Any]) -> tuple[np.ndarray, list[Any]]:
-    """Each row's code, and `read` of each distinct cell. Text is taken as a Python literal."""
-    codes, distinct = table.labels(column)
-    values = []
-    for code, cell in enumerate(distinct):
-        try:
-            values.append(read(_literal(cell) if isinstance(cell, str) else cell))
-        except DataError as error:
-            raise DataError(f"{table.where((codes == code).argmax())}: {error}") from None
-    return codes, values
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
-        raise DataError(f"{text[:60]!r} is not a list, such as [1, 2].") from None
-
-
-def _numbers(table: Table, columns: Any, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
-    """From one column for each element, or from one column of lists."""
-    listed, size = (
-        list(columns) if isinstance(columns, list | tuple) else [columns],
-        int(np.prod(shape)),
-    )
-    if len(listed) == size:
-        count = np.issubdtype(dtype, np.integer)
-        parts = [table.numbers(column, allow_blank=True, count=count) for column in listed]
-        return np.stack(parts, 1).reshape(-1, *shape)
-    if len(listed) != 1:
-        raise DataError(f"{size} columns are needed for the shape {shape}, not {listed}.")
-    codes, values = _cells(table, listed[0], lambda x: as_numbers(x, repr(listed[0]), shape))
-    return np.reshape(values, (-1, *shape))[codes]
-
-
-def _narrowed(table: Table, columns: Any, spec: Any) -> np.ndarray:
-    numbers = _numbers(table, columns, spec.shape, spec.dtype)
+def _narrowed(table: InputTable, columns: Any, spec: Any) -> np.ndarray:
+    numbers = cells.numbers(table, columns, spec.shape, spec.dtype)
     values, fits = narrow(numbers, spec.dtype)
     if not fits.all():
         row = np.unravel_index(fits.argmin(), fits.shape)
@@ -155,50 +119,14 @@ def _narrowed(table: Table, columns: Any, spec: Any) -> np.ndarray:
     return values
 
 
-def _actions(model: Model, table: Table, columns: Any) -> np.ndarray:
-    actions = model.actions
-    if actions.kind == "index":
-        if isinstance(columns, list | tuple):
-            raise DataError(f"An arm's label is in one column, not in {columns}.")
-        codes, distinct = table.labels(columns)
-        found = match_labels(distinct, actions.labels)
-        cells = [
-            cell if place is None else actions.labels[place]
-            for cell, place in zip(distinct, found, strict=True)
-        ]
-    elif isinstance(columns, list | tuple) and actions.kind == "vector":
-        points = _numbers(table, columns, (actions.size,))
-        points, codes = np.unique(points, axis=0, return_inverse=True)
-        cells = list(points)
-    elif isinstance(columns, list | tuple):  # A slate, with a column for each slot.
-        slots = np.stack([_arms(actions.labels, table, column) for column in columns], 1)
-        slots, codes = np.unique(slots, axis=0, return_inverse=True)
-        cells = [tuple(actions.labels[i] for i in slate) for slate in slots]
-    else:
-        codes, cells = _cells(table, columns, lambda cell: cell)
-    encodings = []
-    for code, cell in enumerate(cells):
-        try:
-            encodings.append(actions.encode(cell))
-        except DataError as error:
-            raise DataError(f"{table.where((codes == code).argmax())}: {error}") from None
-    return np.reshape(encodings, (-1, *model.example.action.shape)).astype(
-        model.example.action.dtype
-    )[codes]
-
-
-def _arms(labels: Sequence[Any], table: Table, column: str) -> np.ndarray:
-    codes, distinct = table.labels(column)
-    found = match_labels(distinct, labels)
-    if None in found:
-        code = found.index(None)
-        where = table.where((codes == code).argmax())
-        raise DataError(f"{where}: {distinct[code]!r} is not one of the arms.")
-    return np.array(found, int)[codes]
+def _actions(model: Model, table: InputTable, columns: Any) -> np.ndarray:
+    codes, named = model.actions.encoding.read(table, columns)
+    encoded, like = cells.each(table, codes, named, model.actions.encode), model.example.action
+    return np.reshape(encoded, (-1, *like.shape)).astype(like.dtype)[codes]
 
 
 def _routes(
-    problem: Problem, table: Table, action: Any, columns: dict[str, Any]
+    problem: Problem, table: InputTable, action: Any, columns: dict[str, Any]
 ) -> tuple[Any, Any]:
     """A route is a list in one cell, and so are its edges' values."""
     model = problem.traced
@@ -209,13 +137,13 @@ def _routes(
         raise DataError("A route, and its values for each edge, are each a list in one column.")
 
     def whole(column: str) -> list[Any]:
-        codes, values = _cells(table, column, lambda cell: cell)
+        codes, values = cells.distinct(table, column)
         return [values[code] for code in codes]
 
     y = {
         name: whole(column)
         if model.edgewise(name)
-        else _numbers(table, column, model.sites[name].shape)
+        else cells.numbers(table, column, model.sites[name].shape)
         for name, column in columns.items()
     }
     actions = np.zeros((len(table), model.actions.size), bool)
@@ -231,7 +159,7 @@ def _routes(
     return actions, values
 
 
-def _by_result(model: Model, table: Table, batch: Batch, column: str) -> tuple[Batch, Where]:
+def _by_result(model: Model, table: InputTable, batch: Batch, column: str) -> tuple[Batch, Where]:
     """Split each row of successes and trials into a row of ones and a row of zeros."""
     name = model.outcomes[0]
     if not model.binary:

@@ -14,8 +14,9 @@ import jax
 import numpy as np
 
 from bayesbandit.live.delays import FEWEST_DELAYS, MOST_DELAYS, Delays
-from bayesbandit.live.entries import Decided, Entry, Outcome, Standing
+from bayesbandit.live.state import AgentState
 from bayesbandit.problem import Problem
+from bayesbandit.store.events import Decided, Event, Outcome
 
 SETTLED_RUN = 20
 """So many young decisions in a row, all settled, show that silence is not the rule."""
@@ -23,7 +24,7 @@ _FEWEST_TRIALS = 5
 """With fewer in a context, conversions would often outnumber the trials and so count too much."""
 
 
-class Evidence(NamedTuple):
+class PartialEvidence(NamedTuple):
     """What waiting decisions show, as outcomes that each stand for some of them."""
 
     outcomes: list[Outcome]
@@ -35,14 +36,14 @@ class Evidence(NamedTuple):
 class Waiting:
     """The decisions that a log made after some point, in order, with the outcomes they have had.
 
-    A standing's `held` says where those that still wait begin. Entries that are added and then
+    A state's `held` says where those that still wait begin. Events that are added and then
     never recorded must be taken out with `at`.
     """
 
-    def __init__(self, problem: Problem, entries: Iterable[tuple[int, Entry]] = ()) -> None:
+    def __init__(self, problem: Problem, events: Iterable[tuple[int, Event]] = ()) -> None:
         self.problem = problem
-        self._plain_arms = problem.actions.kind == "index" and not problem.traced.contexts
-        self._entries: list[tuple[int, Entry]] = []
+        self._plain_arms = problem.actions.encoding.one_arm and not problem.traced.contexts
+        self._events: list[tuple[int, Event]] = []
         self._made: list[Decided] = []
         self._places: dict[int, int] = {}
         self._outcomes: dict[int, Outcome] = {}
@@ -52,40 +53,40 @@ class Waiting:
         self._time, self._arrival, self._y = (array("d") for _ in range(3))
         self._settled = 0
         self.changed = -math.inf
-        """No entry added since this was last set matters before this time."""
-        for seq, entry in entries:
-            self.add(seq, entry)
+        """No event added since this was last set matters before this time."""
+        for seq, event in events:
+            self.add(seq, event)
 
-    def add(self, seq: int, entry: Entry) -> None:
-        """Take note of the log's entry number `seq`, if it makes or settles a decision here."""
-        if isinstance(entry, Decided):
-            self._entries.append((seq, entry))
-            self.changed = min(self.changed, math.nextafter(entry.time, math.inf))
-            self._places[entry.id] = len(self._made)
-            self._made.append(entry)
+    def add(self, seq: int, event: Event) -> None:
+        """Take note of the log's event number `seq`, if it makes or settles a decision here."""
+        if isinstance(event, Decided):
+            self._events.append((seq, event))
+            self.changed = min(self.changed, math.nextafter(event.time, math.inf))
+            self._places[event.id] = len(self._made)
+            self._made.append(event)
             self._seq.append(seq)
-            self._id.append(entry.id)
-            self._group.append(self._groups.setdefault(_group(entry), len(self._groups)))
-            self._time.append(entry.time)
+            self._id.append(event.id)
+            self._group.append(self._groups.setdefault(_group(event), len(self._groups)))
+            self._time.append(event.time)
             self._arrival.append(math.inf)
             self._y.append(math.nan)
-        elif isinstance(entry, Outcome) and (i := self._places.get(entry.id)) is not None:
-            self._entries.append((seq, entry))
-            self.changed = min(self.changed, entry.time)
-            self._outcomes[i], self._arrival[i] = entry._replace(decided=self._time[i]), entry.time
+        elif isinstance(event, Outcome) and (i := self._places.get(event.id)) is not None:
+            self._events.append((seq, event))
+            self.changed = min(self.changed, event.time)
+            self._outcomes[i], self._arrival[i] = event._replace(decided=self._time[i]), event.time
             if self.problem.traced.binary:
-                self._y[i] = _value(entry.y)
+                self._y[i] = _value(event.y)
 
-    def at(self, now: Standing) -> "Waiting":
-        """Without the entries after a recorded standing, and at times those it is done with."""
-        while self._entries and self._entries[-1][0] > now.seq:
-            self._undo(self._entries[-1][1])
-            self._entries.pop()
+    def at(self, now: AgentState) -> "Waiting":
+        """Without the events after a recorded state, and at times those it is done with."""
+        while self._events and self._events[-1][0] > now.seq:
+            self._undo(self._events[-1][1])
+            self._events.pop()
         if self._span(now).start <= max(1000, len(self._made) // 2):
             return self
-        return Waiting(self.problem, [x for x in self._entries if x[0] > now.held])
+        return Waiting(self.problem, [x for x in self._events if x[0] > now.held])
 
-    def release(self, now: Standing, time: float) -> tuple[list[Outcome], int]:
+    def release(self, now: AgentState, time: float) -> tuple[list[Outcome], int]:
         """The outcomes that need wait no longer, in order of decision, and the new `held`."""
         span = self._span(now)
         if now.window is None:
@@ -102,12 +103,12 @@ class Waiting:
         held = self._seq[end] - 1 if end < span.stop else now.seq
         return [self._outcomes[i] for i in range(span.start, end)], held
 
-    def is_quick(self, now: Standing) -> bool:
+    def is_quick(self, now: AgentState) -> bool:
         """Whether the evidence can be worked out afresh for every decision."""
         plain = self._has_few_groups(span := self._span(now)) and self.problem.traced.binary
         return len(span) <= (50_000 if plain else 2000)
 
-    def shares(self, now: Standing, time: float) -> tuple[np.ndarray, np.ndarray]:
+    def shares(self, now: AgentState, time: float) -> tuple[np.ndarray, np.ndarray]:
         """The places of the decisions that count at a time, and how much of a trial each is.
 
         A young one is the share of conversions that come within its age, where that is known.
@@ -140,8 +141,8 @@ class Waiting:
         return np.array(self._id)[places], np.array(self._time)[places]
 
     def evidence(
-        self, now: Standing, time: float, places: np.ndarray, shares: np.ndarray, kept: np.ndarray
-    ) -> Evidence:
+        self, now: AgentState, time: float, places: np.ndarray, shares: np.ndarray, kept: np.ndarray
+    ) -> PartialEvidence:
         """From the result of `shares`, and what each of those decisions keeps under a half-life."""
         assert now.window is not None
         silence, arrived = now.window["y"], np.array(self._arrival)[places] <= time
@@ -150,7 +151,7 @@ class Waiting:
                 self._outcomes[i] if known else self._with(i, silence)
                 for i, known in zip(places.tolist(), arrived, strict=True)
             ]
-            return Evidence(outcomes, kept, shares)
+            return PartialEvidence(outcomes, kept, shares)
         converted = arrived & (np.array(self._y)[places] != _value(silence))
         _, firsts, group = np.unique(np.array(self._group)[places], True, True)
         order = firsts.argsort()  # The groups' own numbers depend on when the store was opened.
@@ -163,23 +164,23 @@ class Waiting:
         answers = dict.fromkeys(silence, 1 - _value(silence)), silence
         rows, firsts = np.flatnonzero(weights + counts), places[firsts[order]]
         outcomes = [self._with(firsts[i % size], answers[i // size]) for i in rows.tolist()]
-        return Evidence(outcomes, weights[rows], counts[rows])
+        return PartialEvidence(outcomes, weights[rows], counts[rows])
 
-    def _undo(self, entry: Any) -> None:
-        i = self._places.get(entry.id, len(self._made))
+    def _undo(self, event: Any) -> None:
+        i = self._places.get(event.id, len(self._made))
         self._settled, self.changed = 0, -math.inf
-        if isinstance(entry, Outcome):
+        if isinstance(event, Outcome):
             self._outcomes.pop(i, None)
             self._arrival[i] = math.inf
             return
         del self._made[i:], self._seq[i:], self._id[i:], self._group[i:]
         del self._time[i:], self._arrival[i:], self._y[i:]
-        self._places.pop(entry.id, None)
+        self._places.pop(event.id, None)
 
     def _has_few_groups(self, span: range) -> bool:
         return self._plain_arms and not any(_memo(self._made[i]) for i in span[-5:])
 
-    def _span(self, now: Standing) -> range:
+    def _span(self, now: AgentState) -> range:
         return range(bisect_right(self._seq, now.held), bisect_right(self._seq, now.seq))
 
     def _with(self, place: int, y: Any) -> Outcome:
@@ -188,8 +189,10 @@ class Waiting:
         return Outcome(made.id, made.action, made.context, numbers, made.policy, made.memo)
 
 
-def with_conversions(problem: Problem, now: Standing, outcomes: list[Outcome]) -> tuple[float, ...]:
-    """The standing's `conversions`, with those among some more outcomes."""
+def with_conversions(
+    problem: Problem, now: AgentState, outcomes: list[Outcome]
+) -> tuple[float, ...]:
+    """The state's `conversions`, with those among some more outcomes."""
     if now.window is None or now.window["y"] is None or not problem.traced.binary:
         return now.conversions
     silence = _value(now.window["y"])

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.errors import DataError
+from bayesbandit.core.casting import as_numbers, narrow
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.precision import in_float64, precision
 from bayesbandit.modeling.contract import INDEX_ADVICE, describe
-from bayesbandit.modeling.impossibility import may_vanish, ruled_out
-from bayesbandit.modeling.indices import Indexing
 from bayesbandit.modeling.model import CONTEXT, Model, Row
 from bayesbandit.modeling.program import Given, Values
-from bayesbandit.modeling.ranges import index_faults, out_of_range
-from bayesbandit.numerics.casting import as_numbers, narrow
-from bayesbandit.numerics.precision import in_float64, precision
+from bayesbandit.modeling.proofs.impossibility import may_vanish, ruled_out
+from bayesbandit.modeling.proofs.indices import Indexing
+from bayesbandit.modeling.proofs.ranges import index_faults, out_of_range
 
 
 class Faults(NamedTuple):
@@ -56,7 +56,7 @@ class Admission:
                 CONTEXT in parents or parents & set(model.outcomes)
                 for parents in model.parents.values()
             )
-            or model.actions.kind != "index"
+            or not model.actions.encoding.one_arm
         )
 
     def context(self, context: Any) -> Any:

@@ -11,7 +11,7 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 from numpyro.distributions import constraints, transforms
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.tails import every_value, log_tails
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.core.casting import cast
+from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.modeling.laws import Law
-from bayesbandit.numerics.casting import cast
 from bayesbandit.numerics.keys import as_key, seed_words
 
 _EXAMPLES = 8

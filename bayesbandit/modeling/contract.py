@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesbandit.errors import BanditWarning, ModelError
-from bayesbandit.modeling.indices import Indexing, numeric_labels
+from bayesbandit.core.errors import BanditWarning, ModelError
 from bayesbandit.modeling.model import ACTION, GIVEN, Model
 from bayesbandit.modeling.program import Given
-from bayesbandit.modeling.ranges import out_of_range
-from bayesbandit.numerics.once import run_once
+from bayesbandit.modeling.proofs.indices import Indexing, numeric_labels
+from bayesbandit.modeling.proofs.ranges import out_of_range
+from bayesbandit.numerics.batching import run_once
 
 INDEX_ADVICE = (
     "Indices run from 0, and one that is computed may not be negative: give a missing category a "
@@ -120,7 +120,7 @@ def _check_plates(model: Model) -> None:
         causes = set(model.parents[outcome])
         for name in reversed(model.drawn):
             causes |= model.parents[name] if name in causes else set()
-        by_entry = actions.kind in ("subset", "vector") or model.sites[outcome].masked
+        by_entry = actions.encoding.linear or model.sites[outcome].masked
         by_entry |= ACTION not in causes
         causes &= {*model.parameters}
         for plate, size in plates[outcome].items():

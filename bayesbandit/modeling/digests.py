@@ -13,8 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.paths import Paths
-from bayesbandit.actions.regions import Region
+from bayesbandit.actions.base import ActionSpace
 
 _LIBRARIES = ("bayesbandit", "jax", "jaxlib", "networkx", "numpy", "numpyro", "pandas", "scipy")
 
@@ -45,11 +44,8 @@ def _contents(value: Any, inside: tuple[int, ...]) -> Any:
             return {"set": sorted(json.dumps(of(item)) for item in value)}
         case ModuleType():
             return value.__name__
-        case Paths():
-            zones = {node for node, through in value.graph.nodes("through", True) if not through}
-            return of([value.edges, value.source, value.target, value.graph.is_directed(), zones])
-        case Region():
-            return of(value._conic)
+        case ActionSpace() if (contents := value.contents()) is not None:
+            return of(contents)
         case type() | FunctionType() if _is_library(value):
             return value.__qualname__
         case type():

@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
 from bayesbandit.modeling.forms import tracked
-from bayesbandit.modeling.laws import Gaussian
+from bayesbandit.modeling.laws import GaussianLaw
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.modeling.program import Given, Values
 
@@ -45,7 +45,7 @@ class Folding:
         """The density of what was seen. `values` holds the parameters and the outcomes."""
         zero, unravel = ravel_pytree(self.model.zeros(self.hidden))
 
-        def locations(noise: jax.Array) -> tuple[list[jax.Array], list[Gaussian]]:
+        def locations(noise: jax.Array) -> tuple[list[jax.Array], list[GaussianLaw]]:
             laws = self._laws(unravel(noise), values, row.given)
             return [law.loc for law in laws], [law.scale for law in laws]
 
@@ -70,7 +70,7 @@ class Folding:
 
 
 def _whiten(
-    law: Gaussian, y: jax.Array, seen: jax.Array, slopes: jax.Array
+    law: GaussianLaw, y: jax.Array, seen: jax.Array, slopes: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The residual beside the slopes, in units of the outcome's own noise; and the constant."""
     coordinate = law.unlink(jnp.where(seen, y, 1))

@@ -17,7 +17,7 @@ from bayesbandit.numerics.keys import portable
 _MAY_BE_INFINITE = ("low", "high", "lower", "upper", "df", "logits", "log_factor")
 
 
-class Gaussian(NamedTuple):
+class GaussianLaw(NamedTuple):
     """A value, or its logarithm if `log`, as `loc` plus a multiple of standard normal noise."""
 
     loc: jax.Array
@@ -94,7 +94,7 @@ class Law:
         """An argument of a univariate or simplex-valued `base`, one for each element."""
         return jnp.broadcast_to(jnp.asarray(getattr(self.base, name), float), self.shape)
 
-    def gaussian(self) -> Gaussian | None:
+    def gaussian(self) -> GaussianLaw | None:
         """The location and scale, if the value or its logarithm is normal."""
         base, log = self.base, self.family is dist.LogNormal
         if self.family is dist.TransformedDistribution and [*map(type, base.transforms)] == [
@@ -111,7 +111,7 @@ class Law:
         scale, shape = (
             (base.scale_tril, self.shape + self.shape[-1:]) if joint else (base.scale, self.shape)
         )
-        return Gaussian(loc, jnp.broadcast_to(jnp.asarray(scale, float), shape), joint, log)
+        return GaussianLaw(loc, jnp.broadcast_to(jnp.asarray(scale, float), shape), joint, log)
 
     def sample(self, key: jax.Array) -> jax.Array:
         """One draw, ignoring the mask."""
@@ -235,7 +235,7 @@ def _allowed(base: Any) -> dict[str, jax.Array]:
     return allowed
 
 
-def _marginal_normal(gaussian: Gaussian, value: jax.Array, seen: jax.Array) -> jax.Array:
+def _marginal_normal(gaussian: GaussianLaw, value: jax.Array, seen: jax.Array) -> jax.Array:
     """The density of the seen elements alone."""
     coordinate = gaussian.unlink(jnp.where(seen, value, 1))
     both = seen[..., :, None] & seen[..., None, :]

@@ -116,11 +116,7 @@ class Likelihood:
 
 def _groups(model: Model, users: Sequence[str]) -> list[tuple[list[str], list[str]]]:
     """Outcomes and factors that share per-round sites, with those sites."""
-    groups: list[set[str]] = []
-    for name in (*model.per_round, *users):
-        tied = {name} | model.parents[name].intersection(model.per_round)
-        touching = [group for group in groups if group & tied]
-        groups = [group for group in groups if not group & tied] + [tied.union(*touching)]
+    groups = model.groups((*model.per_round, *users), model.per_round)
     pairs = [
         ([n for n in model.per_round if n in group], [n for n in users if n in group])
         for group in groups

@@ -34,7 +34,7 @@ _ADVICE: tuple[tuple[type[Exception], str], ...] = (
 )
 
 
-class Index(int):
+class WatchedIndex(int):
     """An arm's index that notes being compared with text. A traced one just says False."""
 
     compared: str | None = None

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.forms import Form, analyse, tracked
 from bayesbandit.modeling.laws import Law
@@ -61,7 +61,7 @@ class Model:
     def edgewise(self, name: str) -> bool:
         """Whether an outcome has one element for each edge, and so is seen only where chosen."""
         site = self.sites[name]
-        per_entry = self.actions.kind == "subset" and site.shape == (self.actions.size,)
+        per_entry = self.actions.encoding.selects and site.shape == (self.actions.size,)
         return per_entry and site.role == "outcome"
 
     @cached_property
@@ -115,6 +115,15 @@ class Model:
             self.program.arrays, {name: tracked(name) for name in (*self.drawn, *GIVEN)}
         )
         return {name: frozenset().union(*(x.deps for x in forms[name])) for name in self.sites}
+
+    def groups(self, names: Iterable[str], through: Iterable[str]) -> list[set[str]]:
+        """Some sites, gathered where they depend on the same ones among those of `through`."""
+        groups: list[set[str]] = []
+        for name in names:
+            tied = {name} | self.parents[name].intersection(through)
+            touching = [group for group in groups if group & tied]
+            groups = [group for group in groups if not group & tied] + [tied.union(*touching)]
+        return groups
 
     @cached_property
     def fixed_factors(self) -> tuple[str, ...]:

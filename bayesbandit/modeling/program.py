@@ -20,14 +20,14 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.precision import in_float64, precision
 from bayesbandit.modeling import fingerprints, randomness
 from bayesbandit.modeling.frozen import has_own_code, put_together
 from bayesbandit.modeling.jaxprs import fold_constants, with_own_constants
 from bayesbandit.modeling.laws import Law
-from bayesbandit.modeling.mistakes import Index, explain
+from bayesbandit.modeling.mistakes import WatchedIndex, explain
 from bayesbandit.modeling.recording import Recorder, Recording, Role
-from bayesbandit.numerics.precision import in_float64, precision
 
 Values = Mapping[str, jax.Array]
 _HANDLERS = threading.RLock()
@@ -142,7 +142,7 @@ class Program:
 
     def _refuse_labels(self, given: Given) -> None:
         """Call the function with a plain index. Any other fault is left for the real trace."""
-        index = Index(0)
+        index = WatchedIndex(0)
         with suppress(Exception), Recorder(None):
             self._call(given._replace(action=index))
         if index.compared is not None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling import unconstrained
 from bayesbandit.modeling.forms import tracked
 from bayesbandit.modeling.laws import Law

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.digests import names_in
 
 REMEDY = (

@@ -10,7 +10,7 @@ from jax.extend.core import get_opaque_trace_state
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro.primitives import Messenger
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.frozen import take_apart
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND

@@ -1,22 +1,14 @@
 """The Graves-Lai programmes: the cheapest exploration that rules out every misleading parameter."""
 
-from __future__ import annotations
-
-import threading
-import warnings
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesbandit.errors import SolverError
-
-if TYPE_CHECKING:
-    import cvxpy as cp
-
-LOCK = threading.RLock()
-"""Held for all work in cvxpy, whose problems and counter of ids are not safe between threads."""
+from bayesbandit.core.errors import SolverError
+from bayesbandit.core.lazy import cp
+from bayesbandit.numerics.solving import LOCK, solve, solve_least
 
 _ROUNDING = 1e-12
 """Relative differences under this are rounding: such means tie, and such directions coincide."""
@@ -30,8 +22,6 @@ def finite_rates(gaps: np.ndarray, information: np.ndarray) -> np.ndarray:
 
     A row with an infinite entry is met by any exploration at all, and drops out.
     """
-    import cvxpy as cp
-
     rows = information[np.isfinite(information).all(axis=1)] / gaps
     if not len(rows):
         return np.zeros(len(gaps))
@@ -41,8 +31,8 @@ def finite_rates(gaps: np.ndarray, information: np.ndarray) -> np.ndarray:
     need = best.min() / best
     with LOCK:
         share = cp.Variable(len(gaps), nonneg=True)
-        problem = cp.Problem(cp.Minimize(cp.sum(share)), [rows @ share >= need])
-        _solve(problem, cp.HIGHS, primal_feasibility_tolerance=1e-10)
+        options = {"solver": cp.HIGHS, "primal_feasibility_tolerance": 1e-10}
+        solve_least(cp.sum(share), [rows @ share >= need], "the Graves-Lai rates", **options)
     shares = np.maximum(np.asarray(share.value), 0)
     # A row far easier than the hardest can fall within the solver's tolerance.
     extra = np.zeros(len(gaps))
@@ -97,16 +87,14 @@ def _unit_rates(arms: np.ndarray, theta: np.ndarray) -> np.ndarray:
 
 
 class _Cover(NamedTuple):
-    problem: cp.Problem
-    weights: cp.Variable
-    supplied: cp.Parameter
-    needed: cp.Parameter
+    problem: "cp.Problem"
+    weights: "cp.Variable"
+    supplied: "cp.Parameter"
+    needed: "cp.Parameter"
 
 
 @lru_cache(maxsize=32)
 def _compiled(count: int, rank: int) -> _Cover:
-    import cvxpy as cp
-
     weights = cp.Variable(count, nonneg=True)
     supplied, needed = cp.Parameter((count, rank**2)), cp.Parameter((count, rank**2))
     total = cp.Variable((rank, rank), symmetric=True)
@@ -119,7 +107,6 @@ def _compiled(count: int, rank: int) -> _Cover:
 
 def _cover(supply: np.ndarray, need: np.ndarray) -> np.ndarray:
     """The m >= 0 of least sum with sum m y y' >= w w', over rows y of `supply`, for each row w."""
-    import cvxpy as cp
 
     count, rank = supply.shape
     if rank == 1:
@@ -130,7 +117,7 @@ def _cover(supply: np.ndarray, need: np.ndarray) -> np.ndarray:
         program = _compiled(count, rank)
         program.supplied.value = supplied.reshape(count, -1)
         program.needed.value = needed.reshape(count, -1)
-        _solve(program.problem, cp.CLARABEL)
+        solve(program.problem, "the Graves-Lai rates")
         found = np.maximum(np.asarray(program.weights.value), 0)
         duals = np.array([each.dual_value for each in program.problem.constraints[:-1]])
 
@@ -149,16 +136,3 @@ def _cover(supply: np.ndarray, need: np.ndarray) -> np.ndarray:
     if not weights.sum() <= floor * (1 + _OPTIMALITY):
         raise SolverError("The Graves-Lai programme is too badly scaled to solve reliably.")
     return weights
-
-
-def _solve(problem: cp.Problem, solver: str, **options: Any) -> None:
-    import cvxpy as cp
-
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            problem.solve(solver=solver, warm_start=False, **options)
-    except cp.SolverError as error:
-        raise SolverError(f"The Graves-Lai programme could not be solved: {error}") from error
-    if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-        raise SolverError(f"The Graves-Lai programme could not be solved ({problem.status}).")

@@ -1,4 +1,4 @@
-"""Ways to keep branches and loops cheap when a block of runs is vectorised with `vmap`."""
+"""Ways to keep compilation quick, and branches and loops cheap under `vmap`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -37,6 +37,12 @@ class _CpuOptions(Mapping[str, Any]):
 
 COMPILER_OPTIONS: Any = _CpuOptions()
 """For the outermost `jax.jit` of a loop over a block of runs, where blocks share out the cores."""
+
+
+def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` as NumPy arrays: one quick compilation, not one for each operation."""
+    quick = {"xla_backend_optimization_level": 0}
+    return jax.device_get(jax.jit(function, compiler_options=quick)(*arguments))
 
 
 def stored(value: jax.Array) -> jax.Array:

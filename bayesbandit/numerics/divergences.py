@@ -4,8 +4,6 @@ The divergences broadcast. Given a JAX array they can be traced; otherwise they 
 They keep their relative accuracy when the two means are close, where bounds divide by them.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

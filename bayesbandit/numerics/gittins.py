@@ -1,13 +1,12 @@
 """Gittins indices of Beta-Bernoulli arms: one at a time, or tabulated for a compiled loop."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.scipy.ndimage import map_coordinates
 from numpy.typing import ArrayLike
 
@@ -153,12 +152,10 @@ def _early(a: float, b: float, g: float) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _late(g: float) -> np.ndarray:
-    from scipy.interpolate import RectBivariateSpline
-
     youth, angle = np.linspace(0, 1, 7), np.linspace(0, np.pi / 2, 49)
     n = TABLE_DEPTH / np.maximum(youth[:, None] ** 2, TABLE_DEPTH / 1e9)
     a, b = n * np.sin(angle[1:-1]) ** 2, n * np.cos(angle[1:-1]) ** 2
     index = _solve(a.ravel(), b.ravel(), g, _TABLE_LIFETIMES, 0.01).reshape(a.shape)
     bonus = np.pad(index * n - a, ((0, 0), (1, 1)))
-    spline = RectBivariateSpline(youth, angle, bonus)
+    spline = scipy.interpolate.RectBivariateSpline(youth, angle, bonus)
     return np.maximum(spline(np.linspace(0, 1, 65), np.linspace(0, np.pi / 2, 385)), 0)

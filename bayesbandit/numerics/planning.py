@@ -7,8 +7,6 @@ of its own total, and that place does not depend on the total, so one map to suc
 every round.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from decimal import Decimal

@@ -8,8 +8,6 @@ alone: it retires below it and pulls for ever above it. Every value is that of a
 rule, and so is never too high.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -29,7 +27,7 @@ class Band(NamedTuple):
     above: int
 
     @classmethod
-    def reaching(cls, discount: float, lifetimes: float) -> Band:
+    def reaching(cls, discount: float, lifetimes: float) -> "Band":
         """A band whose error, relative to the value of learning, is about exp(-lifetimes)."""
         life = 1 / (1 - discount)
         below, above = 0.4 * math.sqrt(life) + 2, lifetimes * math.sqrt(life) / 4 + 3

@@ -33,7 +33,7 @@ def uniform(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
 
 def normal(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """Standard normal draws, in the default float type."""
-    return stored(_normal_quantile(uniform(key, (math.prod(shape),)))).reshape(shape)
+    return stored(normal_quantile(uniform(key, (math.prod(shape),)))).reshape(shape)
 
 
 def log_gamma(key: jax.Array, shape_parameter: ArrayLike) -> jax.Array:
@@ -85,7 +85,8 @@ def _uniforms(
     return first, second
 
 
-def _normal_quantile(u: jax.Array) -> jax.Array:
+def normal_quantile(u: jax.Array) -> jax.Array:
+    """`ndtri`, made quick in float32."""
     if u.dtype != jnp.float32:
         return ndtri(u)
     # The formula behind `lax.erf_inv`, with a plain logarithm and no selection of coefficients.
@@ -128,7 +129,7 @@ def _gamma_of_block(
     def attempt(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         count, value = state
         first, second = uniforms(count)
-        t = _normal_quantile(first) * spread
+        t = normal_quantile(first) * spread
         # The chance of acceptance is exp(3 d rest), where rest is log(1 + t) less its cubic
         # Taylor polynomial. Large shapes make t small, and that difference cancels.
         series = t**4 * _polynomial((1 / 9, -1 / 8, 1 / 7, -1 / 6, 1 / 5, -1 / 4), t)

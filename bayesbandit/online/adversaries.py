@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesbandit.errors import DataError, ModelError
-from bayesbandit.online.checks import frozen, reals, whole
+from bayesbandit.core.checks import check_count, reals
+from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.online.arguments import frozen
 
 Move = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 """Rewards, one row a run, from the round, the learner's probabilities and its last plays."""
@@ -49,7 +50,7 @@ def leader_trap(horizon: int) -> np.ndarray:
     >>> leader_trap(4).tolist()
     [[0.5, 0.0], [0.0, 1.0], [1.0, 0.0], [0.0, 1.0]]
     """
-    rewards = np.eye(2)[np.arange(whole("horizon", horizon)) % 2]
+    rewards = np.eye(2)[np.arange(check_count("horizon", horizon, 1)) % 2]
     rewards[0, 0] = 0.5
     return rewards
 
@@ -72,7 +73,7 @@ class Punisher(Adversary):
     """An adaptive adversary that pays 0 on the learner's likeliest arm and 1 on the others."""
 
     def __init__(self, arms: int) -> None:
-        self.arms = whole("arms", arms)
+        self.arms = check_count("arms", arms, 1)
 
     def start(self, runs: int, horizon: int, seed: int) -> Move:
         arms = np.arange(self.arms)
@@ -99,7 +100,7 @@ class Written(Adversary):
     """A user's function from one run's `History` to the rewards."""
 
     def __init__(self, function: Callable[[History], ArrayLike], arms: int) -> None:
-        self.function, self.arms = function, whole("arms", arms)
+        self.function, self.arms = function, check_count("arms", arms, 1)
 
     def start(self, runs: int, horizon: int, seed: int) -> Move:
         actions, rewards = np.zeros((runs, horizon), int), np.zeros((runs, horizon, self.arms))
@@ -140,9 +141,9 @@ def as_adversary(given: Any, arms: int | None, horizon: int | None) -> tuple[Adv
     if arms is not None and arms != adversary.arms:
         raise ModelError(f"arms={arms!r}, but the adversary has {adversary.arms} arms.")
     if not isinstance(adversary, Table):
-        return adversary, whole("horizon", horizon)
+        return adversary, check_count("horizon", horizon, 1)
     rows = len(adversary.rewards)
-    if horizon is not None and whole("horizon", horizon) > rows:
+    if horizon is not None and check_count("horizon", horizon, 1) > rows:
         raise ModelError(f"horizon={horizon}, but the table of rewards has only {rows} rounds.")
     return adversary, int(horizon or rows)
 

@@ -1,26 +1,22 @@
 """Gradient methods against a sequence of convex costs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesbandit.actions.regions import Region
-from bayesbandit.errors import ModelError
-from bayesbandit.numerics.precision import precision
-from bayesbandit.online.checks import named, whole
+from bayesbandit.actions.regions.domains import Domain
+from bayesbandit.actions.regions.geometry import as_domain
+from bayesbandit.actions.regions.space import Region
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.lazy import xr
+from bayesbandit.core.precision import precision
+from bayesbandit.online.arguments import named
 from bayesbandit.online.costs import CostSequence
 from bayesbandit.online.descent import BanditGradientDescent, GradientDescent, Plays
-from bayesbandit.online.domains import Domain
-from bayesbandit.online.ledger import Ledger, stretches
-from bayesbandit.online.regions import as_domain
-from bayesbandit.simulation.results import Tally, to_dataset
-
-if TYPE_CHECKING:
-    import xarray as xr
+from bayesbandit.online.stretches import stretches
+from bayesbandit.simulation.results import RegretRecord, Tally, to_dataset
 
 Descent = GradientDescent | BanditGradientDescent
 
@@ -33,7 +29,7 @@ def minimize(
     runs: int = 1,
     seed: int = 0,
     trajectories: bool = False,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Run one learner, or a dict of them by name, through every round of `costs`.
 
     The result has the form of `simulate`'s. Regret is against `comparator`, the point with the
@@ -50,7 +46,8 @@ def minimize(
             f"Wrap the costs in Costs, CvxpyCosts or LinearCosts; got {type(costs).__name__}."
         )
     entrants = named(learners, Descent, "GradientDescent(...) or BanditGradientDescent(...)")
-    runs, seed, space = whole("runs", runs), whole("seed", seed, 0), as_domain(domain)
+    runs, seed = check_count("runs", runs, 1), check_count("seed", seed, 0)
+    space = as_domain(domain)
     plays = {name: learner.plays(costs, space, runs, seed) for name, learner in entrants.items()}
     rounds, tallies = np.arange(costs.horizon), {}
     with precision():  # The costs may be written in JAX.
@@ -66,10 +63,10 @@ def minimize(
 
 
 def _tally(plays: Plays, par: np.ndarray, runs: int, size: int, trajectories: bool) -> Tally:
-    ledger = Ledger(runs, trajectories)
+    kept = RegretRecord(runs, trajectories)
     for rounds in stretches(len(par), runs * size):
         points, paid = zip(*islice(plays, len(rounds)), strict=True)
         regret = np.array(paid) - par[rounds.start - 1 : rounds.stop - 1, None]
-        ledger.add(regret, action=np.array(points))
+        kept.add(regret, action=np.array(points))
     next(plays, None)  # A learner gives its warnings as it ends.
-    return ledger.tally()
+    return kept.tally()

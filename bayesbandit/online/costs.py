@@ -1,23 +1,20 @@
 """Sequences of convex costs, fixed in advance, and the best single point against each."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesbandit.actions.programs import LOCK
-from bayesbandit.errors import DataError, ModelError, SolverError
-from bayesbandit.online.checks import frozen, reals, whole
-from bayesbandit.online.domains import Domain
-from bayesbandit.online.solving import ACCURACY, NUDGE, Grain, Tangent, level_method, probes, solve
-
-if TYPE_CHECKING:
-    import cvxpy as cp
+from bayesbandit.actions.regions.domains import Domain
+from bayesbandit.core.checks import check_count, reals
+from bayesbandit.core.errors import DataError, ModelError, SolverError
+from bayesbandit.core.lazy import cp
+from bayesbandit.numerics.solving import LOCK, solve_least
+from bayesbandit.online.arguments import frozen
+from bayesbandit.online.comparator import ACCURACY, NUDGE, Grain, Tangent, level_method, probes
 
 
 class CostSequence(ABC):
@@ -66,7 +63,7 @@ class _FromData(CostSequence):
         if not callable(function):
             raise ModelError(f"The cost must be a function of (x, row), not {function!r}.")
         if np.isscalar(data):
-            rows = np.arange(1, whole("The number of rounds", data) + 1)
+            rows = np.arange(1, check_count("The number of rounds", data, 1) + 1)
         else:
             rows = reals("The data", data)
             if not rows.ndim or not rows.size:
@@ -184,7 +181,9 @@ class CvxpyCosts(_FromData):
     `data` is as for `Costs`. cvxpy proves each cost convex and solves for the comparator.
     """
 
-    def __init__(self, function: Callable[[cp.Variable, Any], Any], data: int | ArrayLike) -> None:
+    def __init__(
+        self, function: "Callable[[cp.Variable, Any], Any]", data: int | ArrayLike
+    ) -> None:
         super().__init__(function, data)
         self._built: dict[int, tuple[cp.Variable, list[cp.Expression]]] = {}
 
@@ -198,15 +197,15 @@ class CvxpyCosts(_FromData):
         return _finite("cost", answers, points, rounds)
 
     def comparator(self, domain: Domain) -> np.ndarray:
-        import cvxpy as cp
-
         totals = np.array([self._total(point) for point in probes(domain)])
         weights = self._counts / (np.median(np.abs(totals)) or 1.0)
         best = domain.center
         with LOCK, suppress(SolverError):
             x, expressions = self._expressions(domain.size)
             point, inside = domain.as_cvxpy()
-            solve(weights @ cp.hstack(expressions), [*inside, x == point], "the best fixed point")
+            solve_least(
+                weights @ cp.hstack(expressions), [*inside, x == point], "the best fixed point"
+            )
             best = domain.project(np.asarray(point.value))
 
         # In extreme units a solver can call a poor point optimal. A step downhill shows that.
@@ -217,9 +216,7 @@ class CvxpyCosts(_FromData):
         allowed = ACCURACY * (np.median(totals) - least) + self._grain(domain).error * abs(least)
         return best if self._total(best) <= least + allowed else super().comparator(domain)
 
-    def _expressions(self, size: int) -> tuple[cp.Variable, list[cp.Expression]]:
-        import cvxpy as cp
-
+    def _expressions(self, size: int) -> "tuple[cp.Variable, list[cp.Expression]]":
         if size not in self._built:
             x, expressions = cp.Variable(size), []
             for round in self._distinct:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesbandit.errors import BanditWarning, ModelError
-from bayesbandit.online.checks import Schedule, positive, reals, scheduled
+from bayesbandit.actions.regions.domains import Domain
+from bayesbandit.core.checks import positive, reals
+from bayesbandit.core.errors import BanditWarning, ModelError
+from bayesbandit.online.arguments import Schedule, scheduled
 from bayesbandit.online.costs import CostSequence
-from bayesbandit.online.domains import Domain
 
 Plays = Iterator[tuple[np.ndarray, np.ndarray]]
 """Each round's points and their costs: one row a run, or one that all runs share."""
@@ -69,7 +70,7 @@ class GradientDescent:
         _warn_if_beyond("A gradient's norm", steepest, "lipschitz", limit)
 
 
-class Tuning(NamedTuple):
+class StepSettings(NamedTuple):
     """The settings of bandit gradient descent."""
 
     delta: float
@@ -100,14 +101,16 @@ class BanditGradientDescent:
             if getattr(self, name) is not None:
                 positive(name, getattr(self, name))
 
-    def tuning(self, dim: int, inner_radius: float, outer_radius: float, horizon: int) -> Tuning:
+    def tuning(
+        self, dim: int, inner_radius: float, outer_radius: float, horizon: int
+    ) -> StepSettings:
         """The settings for a domain between two balls, which keep every play inside it."""
         d, r, R, C, T = dim, inner_radius, outer_radius, self.cost_bound, horizon
         step = self.step or R / (C * math.sqrt(T))
         if self.delta is not None:
             if self.delta >= r:
                 raise ModelError(f"delta must be below the domain's inner radius, {r:.6g}.")
-            return Tuning(self.delta, self.delta / r, step)
+            return StepSettings(self.delta, self.delta / r, step)
         if self.lipschitz is None:
             shortest = (3 * R * d / (2 * r)) ** 2
             delta, alpha = math.cbrt(r * (R * d) ** 2 / (12 * T)), (shortest / T) ** (1 / 6)
@@ -120,7 +123,7 @@ class BanditGradientDescent:
                 f"On this domain bandit gradient descent is tuned only for {math.ceil(shortest):,} "
                 f"rounds or more, not {T:,}. Give more rounds, or a delta below {r:.6g}."
             )
-        return Tuning(delta, alpha, step)
+        return StepSettings(delta, alpha, step)
 
     def plays(self, costs: CostSequence, domain: Domain, runs: int, seed: int) -> Plays:
         """Check the pairing at once, and play as the result is read."""
@@ -128,7 +131,12 @@ class BanditGradientDescent:
         return self._descend(costs, domain, runs, np.random.default_rng(seed), tuning)
 
     def _descend(
-        self, costs: CostSequence, domain: Domain, runs: int, rng: np.random.Generator, how: Tuning
+        self,
+        costs: CostSequence,
+        domain: Domain,
+        runs: int,
+        rng: np.random.Generator,
+        how: StepSettings,
     ) -> Plays:
         # The centre is `kept` of the way from the domain's own to `anchor`, a point of the domain.
         kept, anchor, largest = 1 - how.alpha, np.tile(domain.center, (runs, 1)), 0.0

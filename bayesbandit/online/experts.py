@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.numerics import weights
-from bayesbandit.online.checks import Schedule, scheduled
+from bayesbandit.online.arguments import Schedule, scheduled
 
 
-class Learner(ABC):
+class OnlineLearner(ABC):
     """A rule from totals to probabilities."""
 
     sees_all: ClassVar[bool] = True
@@ -27,7 +27,7 @@ class Learner(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FollowTheLeader(Learner):
+class FollowTheLeader(OnlineLearner):
     """Play the arm with the largest total so far. `ties="first"` makes it deterministic."""
 
     ties: Literal["random", "first"] = "random"
@@ -44,7 +44,7 @@ class FollowTheLeader(Learner):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Exponential(Learner):
+class _Exponential(OnlineLearner):
     anytime: bool = False
     rate: Schedule | None = None
 

@@ -1,21 +1,17 @@
 """Learners against an adversary, over many runs at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.lazy import xr
 from bayesbandit.online.adversaries import Adversary, History, Table, as_adversary
-from bayesbandit.online.checks import named, whole
-from bayesbandit.online.experts import Learner
-from bayesbandit.online.ledger import Ledger, stretches
-from bayesbandit.simulation.results import Tally, to_dataset
-
-if TYPE_CHECKING:
-    import xarray as xr
+from bayesbandit.online.arguments import named
+from bayesbandit.online.experts import OnlineLearner
+from bayesbandit.online.stretches import stretches
+from bayesbandit.simulation.results import RegretRecord, Tally, to_dataset
 
 Stretches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
 """Probabilities, plays and rewards, with rounds first and then runs."""
@@ -23,14 +19,14 @@ Stretches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 def play(
     adversary: ArrayLike | Adversary | Callable[[History], ArrayLike],
-    learners: Learner | Mapping[str, Learner],
+    learners: OnlineLearner | Mapping[str, OnlineLearner],
     *,
     horizon: int | None = None,
     runs: int = 1,
     seed: int = 0,
     arms: int | None = None,
     trajectories: bool = False,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Run one learner, or a dict of them by name, against rewards in [0, 1].
 
     `adversary` is a table of shape (rounds, arms), `Coins`, `Punisher`, or a function from a
@@ -44,8 +40,8 @@ def play(
     >>> play(leader_trap(100), FollowTheLeader(ties="first")).total_regret.item()
     49.5
     """
-    entrants = named(learners, Learner, "FollowTheLeader(), Hedge() or EXP3()")
-    runs, seed = whole("runs", runs), whole("seed", seed, 0)
+    entrants = named(learners, OnlineLearner, "FollowTheLeader(), Hedge() or EXP3()")
+    runs, seed = check_count("runs", runs, 1), check_count("seed", seed, 0)
     opponent, horizon = as_adversary(adversary, arms, horizon)
     tallies = {}
     for name, learner in entrants.items():
@@ -66,7 +62,7 @@ def play(
 
 
 def _round_by_round(
-    learner: Learner,
+    learner: OnlineLearner,
     adversary: Adversary,
     horizon: int,
     runs: int,
@@ -87,7 +83,7 @@ def _round_by_round(
 
 
 def _in_bulk(
-    learner: Learner, table: Table, horizon: int, runs: int, rng: np.random.Generator
+    learner: OnlineLearner, table: Table, horizon: int, runs: int, rng: np.random.Generator
 ) -> Stretches:
     """The same without a loop, for totals that are known in advance and shared by all runs."""
     totals = np.vstack([np.zeros(table.arms), table.rewards[: horizon - 1].cumsum(axis=0)])
@@ -104,11 +100,11 @@ def _draw(chances: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
 
 
 def _tally(record: Stretches, runs: int, arms: int, trajectories: bool) -> Tally:
-    ledger, behind = Ledger(runs, trajectories), np.zeros((1, 1, arms))
+    kept, behind = RegretRecord(runs, trajectories), np.zeros((1, 1, arms))
     for chances, plays, rewards in record:
         missed = rewards - (chances * rewards).sum(axis=-1, keepdims=True)
         before = np.broadcast_to(behind[-1:], (1, *missed.shape[1:]))
         behind = np.concatenate([before, missed]).cumsum(axis=0)
         regret = np.diff(behind.max(axis=-1), axis=0)
-        ledger.add(regret, action=plays, probabilities=chances, rewards=rewards)
-    return ledger.tally(regret_against=np.broadcast_to(behind[-1], (runs, arms)))
+        kept.add(regret, action=plays, probabilities=chances, rewards=rewards)
+    return kept.tally(regret_against=np.broadcast_to(behind[-1], (runs, arms)))

@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.actions.base import Choice
-from bayesbandit.errors import ModelError
+from bayesbandit.actions.choices import Choice
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.errors import ModelError
 from bayesbandit.numerics import weights
 from bayesbandit.policies.assumptions import require_plain_arms, require_unit_rewards
-from bayesbandit.policies.base import Feedback, Policy, check_number
+from bayesbandit.policies.base import Feedback, Policy
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 

@@ -1,40 +1,30 @@
 """Checks of what the classical policies assume. Each raises `ModelError` with the reason."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesbandit.errors import ModelError
-from bayesbandit.inference.beta import Beta
+from bayesbandit.core.errors import ModelError
+from bayesbandit.inference.conjugate.beta import Beta
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.once import run_once
 from bayesbandit.problem import Problem
-
-T = TypeVar("T")
 
 PROBES = 512
 """Outcomes tried on each arm, to see what rewards they give."""
 _FAR = 1e6
 
 
-def remembered(problem: Problem, key: Hashable, make: Callable[[], T]) -> T:
-    """`make()`, once for each problem."""
-    if key not in problem.compiled:
-        problem.compiled[key] = make()
-    return problem.compiled[key]
-
-
 def require_plain_arms(problem: Problem, policy: object) -> None:
     """Arms whose means stay fixed: no contexts, and no forgetting."""
     name, instead = type(policy).__name__, "Thompson and BayesUCB have no such limit."
-    if problem.actions.kind != "index":
+    if not problem.actions.encoding.one_arm:
         raise ModelError(
             f"{name} treats each action as a separate arm, so it needs bb.Arms, not "
             f"{type(problem.actions).__name__}. {instead}"
@@ -78,7 +68,7 @@ def reward_range(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
         return jax.lax.map(of, np.arange(model.actions.size))
 
-    return remembered(problem, "reward range", lambda: run_once(extremes, seed_words(0)))
+    return problem.cache.get("reward range", lambda: run_once(extremes, seed_words(0)))
 
 
 def require_unit_rewards(problem: Problem, policy: object) -> None:
@@ -95,7 +85,7 @@ def require_unit_rewards(problem: Problem, policy: object) -> None:
         )
 
 
-class Coins(NamedTuple):
+class BetaArms(NamedTuple):
     """How independent Beta-Bernoulli arms lie in their posterior."""
 
     priors: np.ndarray
@@ -111,10 +101,10 @@ class Coins(NamedTuple):
         return jnp.where(self.flipped, misses, hits), jnp.where(self.flipped, hits, misses)
 
 
-def coins(problem: Problem, policy: object) -> Coins:
+def coins(problem: Problem, policy: object) -> BetaArms:
     """Prove that each arm pays one Bernoulli outcome, whose chance has a Beta prior of its own."""
     require_plain_arms(problem, policy)
-    found = remembered(problem, "coins", lambda: _coins(problem))
+    found = problem.cache.get("coins", lambda: _coins(problem))
     if isinstance(found, str):
         raise ModelError(
             f"{type(policy).__name__} needs independent Beta-Bernoulli arms whose reward is the "
@@ -123,7 +113,7 @@ def coins(problem: Problem, policy: object) -> Coins:
     return found
 
 
-def _coins(problem: Problem) -> Coins | str:
+def _coins(problem: Problem) -> BetaArms | str:
     model, posterior, arms = problem.traced, problem.posterior, np.arange(problem.actions.size)
     if not isinstance(posterior, Beta):
         return f"the posterior is {problem.inference.name} ({problem.inference.reason})"
@@ -158,7 +148,7 @@ def _coins(problem: Problem) -> Coins | str:
     if (other := (nothing != 0) | (prize != 1) | stated).any():
         return f"the reward of arm {labels[other.argmax()]!r} is not {name!r}"
     priors = priors[place].astype(float)
-    return Coins(np.where(flipped[:, None], priors[:, ::-1], priors), place, flipped)
+    return BetaArms(np.where(flipped[:, None], priors[:, ::-1], priors), place, flipped)
 
 
 def _is_coin(law: Law) -> bool:

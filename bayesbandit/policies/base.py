@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from numbers import Real
@@ -11,11 +10,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.actions.arms import leaders
-from bayesbandit.actions.base import Choice
-from bayesbandit.errors import ModelError
+from bayesbandit.actions.choices import Choice, leaders
+from bayesbandit.core.errors import ModelError
 from bayesbandit.policies.turn import Turn
-from bayesbandit.problem import Problem
+from bayesbandit.problem import Problem, check_problem
 
 
 class Feedback(NamedTuple):
@@ -105,15 +103,9 @@ def evenly(allowed: jax.Array) -> jax.Array:
     return allowed / jnp.sum(allowed)
 
 
-def check_number(name: str, value: Any, low: float = 0, high: float = math.inf) -> None:
-    """Refuse a setting that is not a finite number from `low` to `high`."""
-    if not (isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)):
-        limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ModelError(f"{name} must be a number {limits}, not {value!r}.")
-
-
 def check_policy(policy: Any, problem: Problem) -> None:
-    """Refuse what is not a policy, or does not suit the problem."""
+    """Refuse what is not a problem and a policy that suits it."""
+    check_problem(problem)
     if isinstance(policy, type) and issubclass(policy, Policy):
         raise ModelError(f"Give a policy, not its class: write {policy.__name__}().")
     if not isinstance(policy, Policy):

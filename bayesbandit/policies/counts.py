@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.numerics.sums import Sum
+from bayesbandit.numerics.sums import KahanSum
 from bayesbandit.policies.assumptions import require_plain_arms, require_unit_rewards
 from bayesbandit.policies.base import Feedback, Policy
 from bayesbandit.problem import Problem
@@ -15,12 +15,12 @@ class Counts(NamedTuple):
     """By arm."""
 
     pulls: jax.Array
-    rewards: Sum
+    rewards: KahanSum
 
     @classmethod
     def zeros(cls, arms: int) -> "Counts":
         """Before any pull."""
-        return cls(jnp.zeros(arms, int), Sum.zeros(arms))
+        return cls(jnp.zeros(arms, int), KahanSum.zeros(arms))
 
     def add(self, feedback: Feedback) -> "Counts":
         """After one more."""

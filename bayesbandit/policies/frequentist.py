@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
+from bayesbandit.core.checks import check_number
 from bayesbandit.numerics.divergences import kl_ucb_index, kl_ucb_level
-from bayesbandit.policies.base import IndexPolicy, check_number
+from bayesbandit.policies.base import IndexPolicy
 from bayesbandit.policies.counts import CountingPolicy, Counts
 from bayesbandit.policies.turn import Turn
 

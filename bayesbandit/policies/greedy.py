@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.arms import leaders
-from bayesbandit.actions.base import Choice
+from bayesbandit.actions.choices import Choice, leaders
+from bayesbandit.core.checks import check_number
 from bayesbandit.numerics import samplers
-from bayesbandit.numerics.batching import rarely
-from bayesbandit.policies.base import IndexPolicy, Policy, check_number, evenly
+from bayesbandit.policies.base import IndexPolicy, Policy, evenly
 from bayesbandit.policies.counts import CountingPolicy, Counts
 from bayesbandit.policies.turn import Turn, require_finite
 from bayesbandit.problem import Problem
@@ -55,10 +54,7 @@ class EpsilonGreedy(Policy):
         first, second, third = jax.random.split(key, 3)
         greedy = Greedy().choose(first, (), turn)
         explore = samplers.uniform(second) < self._at(turn.t)
-        if turn.actions.kind == "vector":  # A random point of a region costs a solve.
-            action = rarely(explore, lambda _, key: turn.actions.random(key), greedy.action, third)
-        else:
-            action = jnp.where(explore, turn.random(third).action, greedy.action)
+        action = turn.actions.encoding.explore(third, explore, greedy.action, turn.request)
         return greedy._replace(action=action)
 
     def probabilities(self, key: jax.Array, state: Any, turn: Turn) -> jax.Array:

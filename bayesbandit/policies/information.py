@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.actions.arms import leaders, random_true
-from bayesbandit.actions.base import Choice
+from bayesbandit.actions.choices import Choice, leaders, random_true
+from bayesbandit.core.checks import check_count
 from bayesbandit.numerics import samplers
 from bayesbandit.numerics.batching import stored
 from bayesbandit.policies.base import Policy
-from bayesbandit.policies.listed import allowed, check_draws, lead, listed, worths
+from bayesbandit.policies.listed import MOST_DRAWS, allowed, lead, listed, worths
 from bayesbandit.policies.turn import Turn, require_finite
 from bayesbandit.problem import Problem
 
@@ -30,7 +30,7 @@ class InformationDirected(Policy):
     draws: int = 512
 
     def __post_init__(self) -> None:
-        check_draws(self.draws)
+        check_count("draws", self.draws, 8, MOST_DRAWS)
 
     def check(self, problem: Problem) -> None:
         listed(problem.actions, self, MOST_ACTIONS)

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.base import Choice
-from bayesbandit.errors import ModelError
+from bayesbandit.actions.choices import Choice
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import block_max
+from bayesbandit.numerics.trees import strong
 from bayesbandit.policies.base import Feedback, Policy
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
@@ -52,7 +53,7 @@ class Learner:
     def init(self, key: jax.Array, rows: int = 0) -> Knowledge:
         """Before any outcome, with room for `rows` of them."""
         belief = self.problem.posterior.init(key, rows) if self.keeps_posterior else ()
-        return Knowledge(belief, jax.tree.map(_strong, self.policy.init(self.problem)))
+        return Knowledge(belief, strong(self.policy.init(self.problem)))
 
     def turn(
         self, known: Knowledge, t: Any, context: Any, available: Any = None, warm: Any = None
@@ -71,7 +72,7 @@ class Learner:
             action,
             choice.warm if jax.tree.leaves(choice.warm) else turn.warm,
             jnp.asarray(choice.clipped),
-            choice.failed | ~self._playable(action, turn),
+            choice.failed | ~self.problem.actions.encoding.playable(action, turn.available),
             jnp.asarray(choice.memo, float),
         )
 
@@ -116,20 +117,3 @@ class Learner:
             return jax.lax.fori_loop(0, times, lambda _, memory: tell(memory, *one), memory), None
 
         return jax.lax.scan(repeat, memory, (rows, memos))[0]
-
-    def _playable(self, action: jax.Array, turn: Turn) -> jax.Array:
-        """A guard against a user's policy, since JAX would clamp an arm that does not exist."""
-        actions = self.problem.actions
-        if actions.kind != "index":
-            return jnp.isfinite(action).all()
-        exists = (action >= 0) & (action < actions.size)
-        return exists if turn.available is None else exists & turn.available[action]
-
-
-def stacked(row: Any) -> Any:
-    """One row as a batch of one."""
-    return jax.tree.map(lambda x: jnp.asarray(x)[None], row)
-
-
-def _strong(value: Any) -> jax.Array:
-    return jnp.asarray(value, jnp.result_type(value))

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
-from bayesbandit.actions.slates import Slates
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.policies.turn import Turn
 
@@ -15,8 +14,7 @@ MOST_DRAWS = 100_000
 
 def listed(actions: ActionSpace, policy: object, most: int) -> np.ndarray:
     """Every action that can be best, stacked, or `ModelError` if there are over `most`."""
-    found = actions.every(most) if isinstance(actions, Slates) else actions.candidates()
-    if found is None or len(found) > most:
+    if (found := actions.encoding.listing(most)) is None:
         raise ModelError(
             f"{type(policy).__name__} compares the actions one by one, so it needs a list of at "
             f"most {most:,}, and those of {actions!r} cannot be so listed. Use Thompson, or give "
@@ -27,13 +25,7 @@ def listed(actions: ActionSpace, policy: object, most: int) -> np.ndarray:
 
 def allowed(turn: Turn, actions: np.ndarray) -> jax.Array:
     """Which listed actions may be played."""
-    if turn.available is None:
-        return jnp.ones(len(actions), bool)
-    if turn.actions.kind == "index":
-        return turn.available[actions]
-    if turn.actions.kind == "slate":
-        return turn.available[actions].all(1)
-    return (turn.available | (actions == 0)).all(1)
+    return jax.vmap(turn.actions.encoding.playable, (0, None))(jnp.asarray(actions), turn.available)
 
 
 def worth(turn: Turn, actions: np.ndarray, parameters: Values) -> jax.Array:
@@ -54,9 +46,3 @@ def lead(draws: jax.Array, others: jax.Array) -> jax.Array:
     """`draws - others`, with 0 where rounding could explain it, as between orders of one slate."""
     rounding = 4 * jnp.finfo(draws.dtype).eps * jnp.abs(others)
     return jnp.where(jnp.abs(draws - others) < rounding, 0, draws - others)
-
-
-def check_draws(draws: object) -> None:
-    """Refuse a number of draws that is too small to compare, or too large to hold."""
-    if not isinstance(draws, int | np.integer) or not 8 <= int(draws) <= MOST_DRAWS:
-        raise ModelError(f"draws must be a whole number from 8 to {MOST_DRAWS:,}, not {draws!r}.")

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 
-from bayesbandit.actions.base import Choice
-from bayesbandit.errors import BanditWarning, ModelError
+from bayesbandit.actions.choices import Choice
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.errors import BanditWarning, ModelError
 from bayesbandit.inference.scores import FAR_TAIL
 from bayesbandit.policies import ellipsoid
-from bayesbandit.policies.base import IndexPolicy, check_number
+from bayesbandit.policies.base import IndexPolicy
 from bayesbandit.policies.turn import Turn, require_finite
 from bayesbandit.problem import Problem
 
@@ -37,7 +38,7 @@ class _Optimist(IndexPolicy):
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
         if self._searches(turn.problem):
             return self._search(key, turn)
-        if getattr(turn.actions, "acyclic", True):
+        if not turn.actions.can_circle:
             return super().choose(key, state, turn)
         # A bonus must not make a negative cycle out of costs that the posterior keeps positive.
         first, second = jax.random.split(key)
@@ -46,7 +47,7 @@ class _Optimist(IndexPolicy):
         return turn.best(second, jnp.where(highest <= 0, jnp.minimum(index, 0), index))
 
     def _searches(self, problem: Problem) -> bool:
-        return problem.actions.kind == "vector"
+        return problem.actions.encoding.continuous
 
     def _search(self, key: jax.Array, turn: Turn) -> Choice:
         return ellipsoid.best_on_ellipsoid(key, turn, self._radius(turn))
@@ -124,7 +125,7 @@ class LevelSetUCB(_Optimist):
 
     def check(self, problem: Problem) -> None:
         if self.shape == "ellipsoid":
-            if problem.actions.kind not in ("index", "subset", "vector"):
+            if problem.rewards.ranking:
                 kind = type(problem.actions).__name__
                 raise ModelError(f"LevelSetUCB has no ellipsoid on {kind}. Use shape='box'.")
             require_finite(problem, self, "std")
@@ -137,8 +138,8 @@ class LevelSetUCB(_Optimist):
         return law.mean() + radius * law.std()
 
     def _searches(self, problem: Problem) -> bool:
-        kind = problem.actions.kind
-        return kind == "vector" or (kind == "subset" and self.shape == "ellipsoid")
+        encoding = problem.actions.encoding
+        return encoding.linear if self.shape == "ellipsoid" else encoding.continuous
 
     def _search(self, key: jax.Array, turn: Turn) -> Choice:
         if self.shape == "box":

@@ -7,15 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.arms import leaders
-from bayesbandit.actions.base import Choice
-from bayesbandit.errors import ModelError, SolverError
+from bayesbandit.actions.choices import Choice, leaders
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.errors import ModelError, SolverError
 from bayesbandit.numerics.allocation import linear_gaps, linear_rates
-from bayesbandit.numerics.batching import block_max
+from bayesbandit.numerics.batching import block_max, run_once
 from bayesbandit.numerics.divergences import bernoulli_kl, gaussian_kl
-from bayesbandit.numerics.once import run_once
 from bayesbandit.policies.assumptions import require_plain_arms, require_unit_rewards, reward_range
-from bayesbandit.policies.base import Feedback, Policy, check_number, evenly
+from bayesbandit.policies.base import Feedback, Policy, evenly
 from bayesbandit.policies.counts import Counts
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem

@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.errors import ModelError
 from bayesbandit.numerics.gittins import MAX_TABLE_DISCOUNT, GittinsTable
 from bayesbandit.numerics.planning import Plan, optimal_plan
-from bayesbandit.policies.assumptions import coins, remembered
-from bayesbandit.policies.base import IndexPolicy, check_number
+from bayesbandit.policies.assumptions import coins
+from bayesbandit.policies.base import IndexPolicy
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 
@@ -39,7 +40,7 @@ class _Planner(IndexPolicy):
         priors, objective = coins(problem, self).priors, self._objective()
         key = "plan", objective.get("horizon"), objective["discount"]
         try:
-            return remembered(problem, key, lambda: optimal_plan(priors, **objective))
+            return problem.cache.get(key, lambda: optimal_plan(priors, **objective))
         except ValueError as error:
             raise ModelError(f"{type(self).__name__} cannot plan this problem. {error}") from None
 

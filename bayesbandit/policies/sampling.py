@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.actions.base import Choice
+from bayesbandit.actions.choices import Choice
 from bayesbandit.policies.base import Policy, evenly
 from bayesbandit.policies.turn import Turn
 

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.actions.arms import leaders, random_true
-from bayesbandit.actions.base import Choice
+from bayesbandit.actions.choices import Choice, leaders, random_true
+from bayesbandit.core.checks import check_count, check_number
 from bayesbandit.numerics import samplers
 from bayesbandit.numerics.batching import stored
-from bayesbandit.policies.base import Policy, check_number
-from bayesbandit.policies.listed import allowed, check_draws, lead, listed, worth, worths
+from bayesbandit.policies.base import Policy
+from bayesbandit.policies.listed import MOST_DRAWS, allowed, lead, listed, worth, worths
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 
@@ -34,7 +34,7 @@ class TopTwoThompson(Policy):
 
     def __post_init__(self) -> None:
         check_number("beta", self.beta, 0, 1)
-        check_draws(self.draws)
+        check_count("draws", self.draws, 8, MOST_DRAWS)
 
     def check(self, problem: Problem) -> None:
         listed(problem.actions, self, MOST_ACTIONS)

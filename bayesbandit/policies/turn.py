@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.arms import random_true
-from bayesbandit.actions.base import ActionSpace, Choice
-from bayesbandit.errors import ModelError
+from bayesbandit.actions.base import ActionSpace
+from bayesbandit.actions.choices import Choice, Request
+from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.scores import ScoreLaw
 from bayesbandit.modeling.program import Values
+from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.once import run_once
 from bayesbandit.problem import Problem
 
 
@@ -36,6 +36,11 @@ class Turn:
     def actions(self) -> ActionSpace:
         """The action space."""
         return self.problem.actions
+
+    @property
+    def request(self) -> Request:
+        """What the action space is told."""
+        return Request(self.available, self.warm)
 
     @property
     def allowed(self) -> jax.Array:
@@ -60,14 +65,14 @@ class Turn:
 
     def restrict(self, scores: jax.Array) -> jax.Array:
         """The scores, with -inf for the arms that are not available."""
-        return scores if self.available is None else jnp.where(self.available, scores, -jnp.inf)
+        return self.request.restrict(scores)
 
     def best(self, key: jax.Array, scores: jax.Array) -> Choice:
         """The available action with the greatest total score.
 
         On slates, the top arms go into the slots in order of their posterior mean weight.
         """
-        choice = self.actions.best(key, self.restrict(scores), self.warm)
+        choice = self.actions.maximise(key, scores, self.request)
         if (ranking := self.problem.rewards.ranking) is None:
             return choice
 
@@ -82,11 +87,7 @@ class Turn:
 
     def random(self, key: jax.Array) -> Choice:
         """An available action to explore with."""
-        if self.actions.kind == "slate":
-            return self.actions.best(key, self.restrict(jnp.zeros(self.actions.size)), self.warm)
-        if self.available is None or self.actions.kind != "index":
-            return Choice(self.actions.random(key), self.warm)
-        return Choice(random_true(key, self.available), self.warm)
+        return self.actions.encoding.random(key, self.request)
 
 
 def require_finite(problem: Problem, policy: object, summary: str) -> None:
@@ -99,16 +100,18 @@ def require_finite(problem: Problem, policy: object, summary: str) -> None:
         law = Turn(problem, problem.posterior.init(key), 1, problem.traced.example.context).law(key)
         return getattr(law, summary)(), {"mean": "mean", "std": "spread"}[summary] in law.drawn
 
-    if ("finite", summary) not in problem.compiled:
-        exact = problem.posterior.exact
+    def find() -> np.ndarray:
+        exact = problem.posterior.method == "conjugate"
         found, drawn = run_once(at_the_start, seed_words(0)) if exact else (0.0, True)
         # An average of draws is a number even where there is no mean.
         hidden = problem.rewards.moments.of_prior[int(summary == "std")] if drawn else 0.0
-        problem.compiled["finite", summary] = np.isfinite(found + hidden)
-    if not (finite := problem.compiled["finite", summary]).all():
+        return np.isfinite(found + hidden)
+
+    if not (finite := problem.cache.get(("finite", summary), find)).all():
         what = {"mean": "mean", "std": "standard deviation"}[summary]
+        label = problem.actions.labels[int(finite.argmin())]
         raise ModelError(
             f"{type(policy).__name__} needs the {what} of each expected reward, and under this "
-            f"prior it is infinite for {problem.actions.labels[finite.argmin()]!r}. Use a prior "
+            f"prior it is infinite for {label!r}. Use a prior "
             "with lighter tails, or Thompson, which needs no moments."
         )

@@ -17,10 +17,9 @@ from typing import IO, Any
 import jax
 import numpy as np
 
-from bayesbandit.errors import BanditWarning, DataError
-from bayesbandit.io.files import FilePath, one_line, opening
+from bayesbandit.core.errors import BanditWarning, DataError
+from bayesbandit.data.files import FilePath, one_line, opening
 from bayesbandit.modeling.digests import digest
-from bayesbandit.simulation.digests import settings_of
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.results import Curve, Tally
 
@@ -119,6 +118,22 @@ class Checkpoint:
         return block
 
 
+def settings_of(job: Job) -> dict[str, Any]:
+    """All that a job's numbers depend on, as JSON values, by the name that a user knows."""
+    problem = job.problem
+    plain = "horizon", "runs", "seed", "batch_size", "delay", "trajectories", "endings"
+    return {name: getattr(job, name) for name in plain} | {
+        "model": problem.fingerprint,
+        "actions": digest(problem.actions),
+        "contexts": digest(job.world.model.contexts),
+        "inference": digest([problem.inference.name, problem.request]),
+        "half_life": problem.half_life,
+        "policies": digest([*job.policies.items()]),
+        "truth": None if job.world.own else job.world.model.program.fingerprint,
+        "params": digest(job.world.fixed),
+    }
+
+
 def _changes(before: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     return [
         f"{name} was {before.get(name)} and is {now}" if isinstance(now, int) else name
@@ -141,7 +156,7 @@ def _compare_released(before: dict[str, Any], job: Job) -> tuple[str, list[str],
         by_nuts = problem.inference.name.replace("SMC", "NUTS")
         then = {
             "contexts": (digest(problem.traced.contexts), "without the truth's own contexts"),
-            "inference": (digest([by_nuts, problem._request]), "by NUTS on discrete parameters"),
+            "inference": (digest([by_nuts, problem.request]), "by NUTS on discrete parameters"),
         }
         changes = _changes(before, settings)
         dated = [name for name in changes if name in then and before[name] == then[name][0]]

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesbandit.errors import ModelError, SolverError
+from bayesbandit.core.errors import ModelError, SolverError
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.policies.base import Policy
 from bayesbandit.policies.learner import FAILED
 from bayesbandit.problem import Problem
 from bayesbandit.simulation import sizes
 from bayesbandit.simulation.loop import Block, Compiled, Layout, Loop, draw_truth
-from bayesbandit.simulation.results import Curve, Tally
+from bayesbandit.simulation.results import RegretRecord, Tally
 from bayesbandit.simulation.rounding import narrowest
 from bayesbandit.simulation.world import FAULTS, World
 
@@ -58,9 +58,8 @@ class Job:
     @cached_property
     def layout(self) -> Layout:
         """The settings that compiled code depends on."""
-        exact = self.problem.posterior.exact
         batch_size, delay = min(self.batch_size, self.horizon + 1), min(self.delay, self.horizon)
-        rows = 0 if exact else 2 ** (self.horizon + batch_size - 2).bit_length()
+        rows = self.problem.posterior.keeps_rows * 2 ** (self.horizon + batch_size - 2).bit_length()
         layout = Layout(1, rows, batch_size, delay, self.trajectories, self.endings)
         return layout._replace(block=self.block or sizes.runs_per_block(self.problem, layout))
 
@@ -77,13 +76,14 @@ class Job:
             numbered = np.arange(first, first + self.layout.block, dtype=np.int32)
             truth = draw(self.world.fixed, seed_words(self.seed), numbered)
             run, kept = block.start(numbers, truth), min(self.layout.block, self.runs - first)
-            recorder, done, count = _Recorder(self.trajectories), 0, 4
+            recorder, done, count = RegretRecord(kept, self.trajectories), 0, 4
             while done < self.horizon:
                 count, began = min(count, block.most_rounds, self.horizon - done), time.monotonic()
                 run, reports = block.advance(numbers, truth, run, done + 1, count)
                 flags = {flag: np.asarray(x)[:kept] for flag, x in run.flags.items()}
                 _raise_faults(flags, name, first)
-                recorder.add({key: np.asarray(x)[:count, :kept] for key, x in reports.items()})
+                found = {key: np.asarray(x)[:count, :kept] for key, x in reports.items()}
+                recorder.add(run_regret=found["regret"].astype(float), **found)
                 report(count * kept)
                 done += count
                 # Short calls keep the progress bar moving and Ctrl-C prompt.
@@ -95,23 +95,24 @@ class Job:
                 extras |= {key: np.asarray(x)[:kept] for key, x in found.items()}
         if np.any(extras.pop("unsolved", False)):
             raise SolverError(f"After the last round of {name!r}: {FAILED}")
-        return recorder.tally(extras | {"clipped": flags["clipped"]})
+        return recorder.tally(**extras, clipped=flags["clipped"])
 
     @cached_property
     def _draw(self) -> Compiled:
-        function = Compiled(jax.vmap(partial(draw_truth, self.world), (None, None, 0)))
-        return self.problem.compiled.setdefault(
-            ("draw", self.world.identity, self.layout.block), function
-        )
+        function = jax.vmap(partial(draw_truth, self.world), (None, None, 0))
+        key = draw_truth, self.world.identity, self.layout.block
+        return self.problem.cache.get(key, lambda: Compiled(function))
 
     @cached_property
     def _blocks(self) -> dict[str, Block]:
         blocks = {}
         for name, policy in self.policies.items():
-            blocks[name] = Block(Loop(self.world, policy, self.layout))
-            if (identity := policy.identity()) is not None:
-                key = "block", self.world.identity, identity, self.layout
-                blocks[name] = self.problem.compiled.setdefault(key, blocks[name])
+            make, identity = (
+                partial(Block, Loop(self.world, policy, self.layout)),
+                policy.identity(),
+            )
+            key = Block, self.world.identity, identity, self.layout
+            blocks[name] = make() if identity is None else self.problem.cache.get(key, make)
         return blocks
 
     def prepare(self) -> "Job":
@@ -127,38 +128,3 @@ def _raise_faults(flags: dict[str, np.ndarray], name: str, first: int) -> None:
             raise ModelError(f"In run {first + flags[flag].argmax()} of {name!r}, {cause}.")
     if flags["failed"].any():
         raise SolverError(f"In run {first + flags['failed'].argmax()} of {name!r}: {FAILED}")
-
-
-class _Recorder:
-    """Reduces reports, shaped (rounds, runs), to curves, in float64."""
-
-    def __init__(self, trajectories: bool) -> None:
-        self._totals: dict[str, Any] = {}
-        self._curves: dict[str, list[Curve]] = {}
-        self._whole: dict[str, list[np.ndarray]] | None = {} if trajectories else None
-
-    def add(self, reports: dict[str, np.ndarray]) -> None:
-        regret = reports["regret"].astype(np.float64)
-        curves = {"regret": regret, "cumulative_regret": self._running("regret", regret)}
-        if "least_cost" in reports:
-            least = self._running("least_cost", reports["least_cost"])
-            curves["ratio_to_optimal"] = 1 + curves["cumulative_regret"] / np.where(
-                least > 0, least, np.nan
-            )
-        for name, values in curves.items():
-            self._curves.setdefault(name, []).append(Curve.of(values.T))
-        if self._whole is not None:
-            for name, values in (("run_regret", regret), ("action", reports["action"])):
-                self._whole.setdefault(name, []).append(values.swapaxes(0, 1).copy())
-
-    def tally(self, extras: dict[str, np.ndarray]) -> Tally:
-        whole = {name: np.concatenate(parts, 1) for name, parts in (self._whole or {}).items()}
-        curves = {name: Curve.chain(parts) for name, parts in self._curves.items()}
-        return Tally(curves, {"total_regret": self._totals["regret"]} | whole | extras)
-
-    def _running(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Totals so far, summed in one order however the rounds were split."""
-        running = np.array(values, np.float64, order="C")
-        running[0] += self._totals.get(name, 0)
-        self._totals[name] = np.cumsum(running, 0, out=running)[-1].copy()
-        return running

@@ -13,8 +13,9 @@ from bayesbandit.modeling.model import Row
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key
+from bayesbandit.numerics.trees import stacked, strong
 from bayesbandit.policies.base import Policy
-from bayesbandit.policies.learner import Knowledge, Learner, stacked
+from bayesbandit.policies.learner import Knowledge, Learner
 from bayesbandit.simulation.world import FAULTS, Optimum, World
 
 FLAGS = ("clipped", "failed", *FAULTS)
@@ -186,12 +187,11 @@ class Block:
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        self.start = Compiled(lambda *args: _strong(jax.vmap(loop.start, (None, 0))(*args)))
+        self.start = Compiled(lambda *args: strong(jax.vmap(loop.start, (None, 0))(*args)))
         self.advance = Compiled(self._advance)
         self.finish = Compiled(jax.vmap(self._finish, (None, 0, 0, None)))
-        actions = loop.world.problem.actions
-        wide = loop.layout.trajectories and actions.kind != "index"
-        self.most_rounds = max(1, MOST_ROUNDS_AT_ONCE // (actions.size if wide else 1))
+        width = loop.world.model.example.action.size if loop.layout.trajectories else 1
+        self.most_rounds = max(1, MOST_ROUNDS_AT_ONCE // width)
 
     def _advance(self, numbers: Any, truth: Truth, run: Run, first: Any, count: Any) -> Any:
         """Play `count` rounds. Reports are shaped (`most_rounds`, runs), and filled that far."""
@@ -203,7 +203,7 @@ class Block:
             run, report = step(numbers, truth, carry[0], first + i)
             return run, jax.tree.map(lambda all, x: all.at[i].set(x), carry[1], report)
 
-        return _strong(jax.lax.fori_loop(0, count, one, (run, reports)))
+        return strong(jax.lax.fori_loop(0, count, one, (run, reports)))
 
     def _finish(self, numbers: Any, truth: Truth, run: Run, t: Any) -> dict[str, Any]:
         loop = self.loop
@@ -211,8 +211,3 @@ class Block:
         kept = loop.learner(numbers).keeps_posterior
         counts = loop.world.problem.posterior.troubles(run.known.belief) if kept else {}
         return endings | counts
-
-
-def _strong(tree: Any) -> Any:
-    """Drop JAX's weak types, so that a function's result is accepted as its next argument."""
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), tree)

@@ -10,12 +10,12 @@ from dataclasses import fields
 from functools import cache, lru_cache
 from multiprocessing.connection import Connection, Pipe
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core import IMPORTED_IN
+from bayesbandit.core.errors import ModelError
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.results import Tally
 
-_IMPORTED_IN = os.getpid()
 _UNPACKING, _TALKING = threading.Lock(), threading.Lock()
 
 
@@ -26,28 +26,28 @@ def pack(job: Job) -> bytes:
     settings = {field.name: getattr(job, field.name) for field in fields(job)}
     problem = settings.pop("problem")
     try:
-        if "packed" not in problem.compiled:
-            problem.compiled["packed"] = cloudpickle.dumps(problem)
+        packed = problem.cache.get("pickled", lambda: cloudpickle.dumps(problem))
         rest = cloudpickle.dumps(settings | {"block": job.layout.block})
     except (pickle.PicklingError, TypeError) as error:
         raise ModelError(
             f"The simulation cannot be sent to another process: {error}. Keep open files, locks "
             "and connections out of what the model, the truth and the policies refer to."
         ) from error
-    return pickle.dumps((problem.compiled["packed"], rest))
+    return pickle.dumps((packed, rest))
 
 
 def work(packed: bytes, name: str, first: int) -> Tally:
     """Simulate one block of a packed job."""
-    if os.getpid() != _IMPORTED_IN:
+    if os.getpid() != IMPORTED_IN:
         return _delegate(packed, name, first)
     with _UNPACKING:
-        job = _job(packed)
+        job = unpack(packed)
     return job.run(name, first)
 
 
 @lru_cache(maxsize=4)
-def _job(packed: bytes) -> Job:
+def unpack(packed: bytes) -> Job:
+    """The inverse of `pack`."""
     problem, rest = pickle.loads(packed)
     return Job(_problem(problem), **pickle.loads(rest)).prepare()
 

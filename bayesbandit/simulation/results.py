@@ -1,12 +1,11 @@
 """Per-round means over runs, gathered block by block, and the Dataset that users get."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    import xarray as xr
+from bayesbandit.core.lazy import xr
 
 
 class Curve(NamedTuple):
@@ -56,13 +55,41 @@ class Tally(NamedTuple):
     per_run: dict[str, np.ndarray]
     """Arrays with runs first; at least `total_regret`."""
 
-    @classmethod
-    def pool(cls, first: "Tally", second: "Tally") -> "Tally":
-        """Put the runs of `second` after those of `first`."""
-        return cls(
-            {name: curve.pool(second.curves[name]) for name, curve in first.curves.items()},
-            {name: np.concatenate([a, second.per_run[name]]) for name, a in first.per_run.items()},
-        )
+
+class RegretRecord:
+    """Some runs' regret so far, as curves in float64, and their trajectories if they are kept."""
+
+    def __init__(self, runs: int, trajectories: bool) -> None:
+        self._runs, self._trajectories = runs, trajectories
+        self._totals: dict[str, Any] = {}
+        self._curves: dict[str, list[Curve]] = {}
+        self._kept: dict[str, list[np.ndarray]] = {}
+
+    def add(self, regret: np.ndarray, least_cost: Any = None, **records: np.ndarray) -> None:
+        """Add some rounds. Arrays have rounds first, then runs, or one entry that all share."""
+        regret = np.broadcast_to(regret.astype(np.float64), (len(regret), self._runs))
+        curves = {"regret": regret, "cumulative_regret": (total := self._running("regret", regret))}
+        if least_cost is not None:
+            least = self._running("least_cost", least_cost)
+            curves["ratio_to_optimal"] = 1 + total / np.where(least > 0, least, np.nan)
+        for name, values in curves.items():
+            self._curves.setdefault(name, []).append(Curve.of(values.T))
+        for name, x in records.items() if self._trajectories else ():
+            full = np.broadcast_to(x, (len(x), self._runs, *x.shape[2:]))
+            self._kept.setdefault(name, []).append(full.swapaxes(0, 1).copy())
+
+    def tally(self, **per_run: np.ndarray) -> Tally:
+        """All the rounds so far."""
+        kept = {name: np.concatenate(parts, 1) for name, parts in self._kept.items()}
+        curves = {name: Curve.chain(parts) for name, parts in self._curves.items()}
+        return Tally(curves, {"total_regret": self._totals["regret"]} | kept | per_run)
+
+    def _running(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Totals so far, summed in one order however the rounds were split."""
+        running = np.array(values, np.float64, order="C")
+        running[0] += self._totals.get(name, 0)
+        self._totals[name] = np.cumsum(running, 0, out=running)[-1].copy()
+        return running
 
 
 class Pooled:
@@ -94,8 +121,6 @@ def to_dataset(
     extra_dims: Mapping[str, tuple[str, ...]] | None = None,
 ) -> "xr.Dataset":
     """Stack the policies' tallies. `extra_dims` names the axes of `per_run` arrays after runs."""
-    import xarray as xr
-
     first = next(iter(tallies.values()))
     variables: dict[str, Any] = {}
     for name in first.curves:

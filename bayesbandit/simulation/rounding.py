@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.precision import in_float64
 from bayesbandit.modeling.program import Given
+from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.once import run_once
-from bayesbandit.numerics.precision import in_float64
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.world import World
 
@@ -45,12 +45,12 @@ def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Proble
     except ModelError:
         return problem
     # A sampler adds up all the rows' errors. In sufficient statistics they average out.
-    most = MOST_NATS / (math.sqrt(horizon) if problem.posterior.exact else horizon)
+    most = MOST_NATS / (horizon if problem.posterior.keeps_rows else math.sqrt(horizon))
     compared: list[tuple[Any, ...]] = [(world.identity, world, narrow_world, world.fixed)]
     if world.fixed or not world.own:  # The agent's own prior must survive rounding too.
         compared.append(((True, world.source, ()), _Own(world), _Own(narrow_world), {}))
     for identity, wide, twin, fixed in compared:
-        trial = problem.compiled.setdefault(("rounding", identity), _Trial(wide, twin, {*fixed}))
+        trial = problem.cache.get((_Trial, identity), partial(_Trial, wide, twin, {*fixed}))
         nats, share = trial.errors(fixed, horizon)
         if not (nats <= most and share <= MOST_SHARE_OF_GAPS):
             return problem

@@ -3,21 +3,19 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from bayesbandit.errors import BanditWarning, InferenceWarning, ModelError
-from bayesbandit.io.files import FilePath
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.errors import BanditWarning, InferenceWarning, ModelError
+from bayesbandit.core.lazy import xr
+from bayesbandit.data.files import FilePath
 from bayesbandit.policies.base import Policy, check_policy
 from bayesbandit.policies.learner import CLIPPED
-from bayesbandit.problem import Problem
+from bayesbandit.problem import Problem, check_problem
 from bayesbandit.simulation import sizes, workers
 from bayesbandit.simulation.checkpoints import Checkpoint
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.results import to_dataset
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 MOST_ROUNDS = 10**8
 MOST_RUNS = 10**8
@@ -75,28 +73,14 @@ def simulate(
         `attrs["precision"]` is `"float32"` where a check showed that to be harmless, or else
         `"float64"`.
     """
-    if not isinstance(problem, Problem):
-        raise ModelError(f"simulate needs a bb.Problem, not {type(problem).__name__}.")
+    check_problem(problem)
     named = by_name(policies)
-    check_count("horizon", horizon, 1, MOST_ROUNDS)
-    check_count("runs", runs, 1, MOST_RUNS)
-    check_count("batch_size", batch_size, 1)
-    check_count("delay", delay, 0)
-    check_count("seed", seed, 0)
+    horizon = check_count("horizon", horizon, 1, MOST_ROUNDS)
+    runs, seed = check_count("runs", runs, 1, MOST_RUNS), check_count("seed", seed, 0)
+    lags = check_count("batch_size", batch_size, 1), check_count("delay", delay, 0)
     workers.check_executor(executor)
-
-    counts = int(horizon), int(runs), int(seed)
-    job = Job(
-        problem,
-        named,
-        *counts,
-        truth,
-        params,
-        batch_size=int(batch_size),
-        delay=int(delay),
-        trajectories=bool(trajectories),
-        endings=bool(endings),
-    )
+    kept = bool(trajectories), bool(endings)
+    job = Job(problem, named, horizon, runs, seed, truth, params, *lags, *kept)
     sizes.check_fit(problem, job.layout, job.horizon, job.runs, len(named))
     for policy in named.values():
         check_policy(policy, problem)
@@ -107,10 +91,10 @@ def simulate(
     if saved and saved.block != job.layout.block:
         job = dataclasses.replace(job, block=saved.block)
     tallies = workers.run(job.prepare(), executor, saved, progress)
-    entry = () if problem.actions.kind == "index" else ("entry",)
+    entry = ("entry",) * problem.traced.example.action.ndim
     dims = {"run_regret": ("round",), "action": ("round", *entry), "final_action": entry}
-    attrs = dict(zip(("horizon", "runs", "seed"), counts, strict=True))
-    result = to_dataset(tallies, attrs | {"precision": precision}, dims)
+    attrs = {"horizon": horizon, "runs": runs, "seed": seed, "precision": precision}
+    result = to_dataset(tallies, attrs, dims)
     _warn(result, problem)
     return result.drop_vars("clipped")
 
@@ -124,17 +108,6 @@ def by_name(policies: Any) -> dict[str, Policy]:
     if not policies:
         raise ModelError("There are no policies to simulate.")
     return dict(policies)
-
-
-def check_count(name: str, value: Any, least: int, most: float = float("inf")) -> None:
-    """Refuse a setting that is not a whole number in range."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limits = f"at least {least}" if most == float("inf") else f"from {least} to {most:,}"
-        raise ModelError(f"{name} must be a whole number, {limits}, not {value!r}.")
 
 
 def _warn(result: "xr.Dataset", problem: Problem) -> None:

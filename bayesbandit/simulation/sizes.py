@@ -2,7 +2,7 @@
 
 import jax
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.problem import MOST_BYTES, Problem
 from bayesbandit.simulation.loop import Layout
 
@@ -18,9 +18,9 @@ def runs_per_block(problem: Problem, layout: Layout) -> int:
     """A power of two. It does not depend on the runs or the workers, and so neither do results."""
     numbers, most = NUMBERS_PER_BLOCK, problem.actions.runs_per_block
     # Sampled posteriors and solvers on the host take a block's runs one after another.
-    if problem.posterior.exact and _solved_on_host(problem):
+    if problem.posterior.cheap and problem.actions.solved_on_host:
         numbers = HOST_NUMBERS
-    elif problem.posterior.exact and jax.default_backend() != "cpu":
+    elif problem.posterior.cheap and jax.default_backend() != "cpu":
         numbers, most = ACCELERATOR_NUMBERS, ACCELERATOR_RUNS
     return min(most, 2 ** max(0, (numbers // _numbers_per_run(problem, layout)).bit_length() - 1))
 
@@ -32,18 +32,16 @@ def block_bytes(problem: Problem, layout: Layout) -> int:
 
 def result_bytes(problem: Problem, layout: Layout, horizon: int, runs: int) -> int:
     """Roughly the memory that one policy's results take."""
-    actions = problem.actions
-    entry = 1 if actions.kind == "subset" else problem.dtype.itemsize
-    action = entry * (1 if actions.kind == "index" else actions.size)
+    action = problem.traced.example.action.nbytes
     per_run = 16 + layout.endings * (16 + action) + layout.trajectories * horizon * (8 + action)
-    return 16 * (2 + actions.outcome_is_cost) * horizon + runs * per_run
+    return 16 * (2 + problem.actions.outcome_is_cost) * horizon + runs * per_run
 
 
 def check_fit(problem: Problem, layout: Layout, horizon: int, runs: int, policies: int) -> None:
     """Refuse a job that would run out of memory."""
     if (needed := block_bytes(problem, layout)) > MOST_BYTES:
         ways = ["a smaller batch_size and delay"] * (layout.batch_size + layout.delay > 1)
-        if not problem.posterior.exact:
+        if problem.posterior.keeps_rows:
             ways += ["a shorter horizon", "fewer particles", "a model with an exact posterior"]
         raise _too_large("One run", needed, ways or ["fewer parameters"])
     # The Dataset is a copy of the tallies.
@@ -64,10 +62,3 @@ def _numbers_per_run(problem: Problem, layout: Layout) -> int:
     model = problem.traced
     waiting = (layout.batch_size + layout.delay - 1) * 2 * model.size(model.outcomes)
     return max(problem.posterior.footprint(layout.rows), 8 * problem.actions.size) + waiting
-
-
-def _solved_on_host(problem: Problem) -> bool:
-    actions = problem.actions
-    return not getattr(actions, "acyclic", True) or (
-        actions.kind == "vector" and actions.runs_per_block <= 8
-    )

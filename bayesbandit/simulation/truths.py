@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.precision import in_float64
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Program, innermost, takes_round
-from bayesbandit.numerics.precision import in_float64
 from bayesbandit.problem import Problem
 
 Truth = Callable[..., Any] | Problem
@@ -54,7 +54,7 @@ def t_is_context(problem: Problem, truth: Truth) -> bool:
 
 def check_same_actions(actions: ActionSpace, expected: ActionSpace) -> None:
     """Models know actions by place, so labels in another order would be mixed up."""
-    if (actions.kind, actions.size) != (expected.kind, expected.size):
+    if (type(actions.encoding), actions.size) != (type(expected.encoding), expected.size):
         raise ModelError(f"Problems must share their actions: {actions} is not {expected}.")
     if [*actions.labels] != [*expected.labels] and {*actions.labels} == {*expected.labels}:
         raise ModelError(

@@ -9,7 +9,7 @@ from concurrent import futures
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.problem import MOST_BYTES
 from bayesbandit.simulation import remote, sizes
 from bayesbandit.simulation.checkpoints import Checkpoint

@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.errors import DataError, ModelError
-from bayesbandit.inference.conjugacy import part_of
-from bayesbandit.inference.settings import SMC
+from bayesbandit.core.casting import as_numbers, cast
+from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.inference.conjugate.families import part_of
+from bayesbandit.inference.sampled.choice import sampled
+from bayesbandit.inference.sampled.settings import SMC
 from bayesbandit.modeling import contract
 from bayesbandit.modeling.model import CONTEXT, ROUND, Row
 from bayesbandit.modeling.program import Given
-from bayesbandit.modeling.ranges import out_of_range
-from bayesbandit.modeling.rewards import Rewards
-from bayesbandit.numerics.casting import as_numbers, cast
+from bayesbandit.modeling.proofs.ranges import out_of_range
+from bayesbandit.modeling.rewards.scores import Rewards
 from bayesbandit.problem import Problem
 from bayesbandit.simulation import truths
 
@@ -72,7 +73,7 @@ class World:
             tuple(sorted(self.fixed)),
         )
         self._careful = bool(
-            not self.own or self.fixed or model.contexts or not problem.posterior.exact
+            not self.own or self.fixed or model.contexts or problem.posterior.method != "conjugate"
         )
         uses = model.depends(
             lambda values, given: self.rewards.scores(values, given.context, given.t)
@@ -87,7 +88,7 @@ class World:
         model = self.model
         if not model.fixed_factors or len(fixed) == len(model.parameters):
             return model.draw_parameters(key, fixed)
-        prior = SMC().posterior(model, part_of(model, {*model.parameters, *model.fixed_factors}))
+        prior = sampled(model, part_of(model, {*model.parameters, *model.fixed_factors}), SMC())
         first, second = jax.random.split(key)
         return prior.sample(second, prior.init(first))
 
@@ -108,7 +109,7 @@ class World:
         if ranking:
             action = ranking.arrange(action, lambda: ranking.weights(parameters, context, t))
         reward = self.rewards.expected(parameters, Given(action, context, t))
-        total = reward if ranking else self.rewards.total(scores, action)
+        total = reward if ranking else self.problem.actions.encoding.total(scores, action)
         failed = jnp.logical_or(best.failed, ~jnp.isfinite(scores).all())
         setting = (parameters, context, jnp.asarray(t, int)) if ranking else ()
         return Optimum(scores, total, reward, best.warm, jnp.asarray(best.clipped), failed, setting)
@@ -121,7 +122,7 @@ class World:
             # The ranking was checked on examples only, so a slate that beats it must show.
             rounding = 16 * jnp.finfo(gap.dtype).eps * jnp.abs(optimum.reward)
             return jnp.where(jnp.abs(gap) <= rounding, 0, gap)
-        gap = optimum.total - self.rewards.total(optimum.scores, action)
+        gap = optimum.total - self.problem.actions.encoding.total(optimum.scores, action)
         return jnp.where(optimum.clipped, gap, jnp.maximum(gap, 0))  # Rounding alone can go below.
 
     def play(self, key: jax.Array, parameters: Any, given: Given) -> tuple[Row, dict[str, Any]]:
@@ -144,8 +145,7 @@ class World:
         return kept, {"invalid": invalid, "impossible": faults._replace(missing=changed).any()}
 
     def _checked_rewards(self) -> Rewards:
-        model, cache = self.model, self.problem.compiled
-        if (key := ("truth", model.program.fingerprint, self.source)) not in cache:
+        def check() -> Rewards:
             contract.check(model)
             for name in self.problem.traced.outcomes:
                 shape = self.problem.traced.sites[name].shape
@@ -155,8 +155,10 @@ class World:
                         f"The problem's model observes {name!r}, of shape {shape}, but the truth's "
                         f"outcomes are {found}."
                     )
-            cache[key] = Rewards(model)
-        return cache[key]
+            return Rewards(model)
+
+        model = self.model
+        return self.problem.cache.get((World, model.program.fingerprint, self.source), check)
 
     def _fixed(self, params: Any) -> dict[str, np.ndarray]:
         model, fixed = self.model, {}

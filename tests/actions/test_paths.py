@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from bayesbandit.actions.paths import Paths
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.actions.paths.space import Paths
+from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.models.bridge import binomial_bridge
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpyro import sample
 
 import bayesbandit as bb
-from bayesbandit.actions import negative
+from bayesbandit.actions.paths import negative
 
 KINDS = st.sampled_from([nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph])
 

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from bayesbandit.actions.paths import Paths
-from bayesbandit.errors import ModelError
-from bayesbandit.io.networks import read_network
+from bayesbandit.actions.paths.space import Paths
+from bayesbandit.core.errors import ModelError
+from bayesbandit.data.networks import read_network
 from bayesbandit.models.bridge import binomial_bridge
 from bayesbandit.numerics.keys import as_key, seed_words
 

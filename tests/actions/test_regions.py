@@ -14,11 +14,11 @@ import pytest
 from numpyro import sample
 
 import bayesbandit as bb
-from bayesbandit.actions.branching import NoAnswer
-from bayesbandit.actions.programs import Programs
-from bayesbandit.actions.regions import Polytope, Region
-from bayesbandit.errors import DataError, ModelError
-from bayesbandit.numerics.precision import precision
+from bayesbandit.actions.regions.branching import NoAnswer
+from bayesbandit.actions.regions.programs import Programs
+from bayesbandit.actions.regions.space import Polytope, Region
+from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.core.precision import precision
 
 WEIGHTS = np.array([2.0, 3.0, 4.0])
 LATTICE = np.array(list(itertools.product(range(-3, 4), repeat=3)))

@@ -12,10 +12,12 @@ from scipy.optimize import linprog
 from scipy.spatial import HalfspaceIntersection
 from scipy.spatial.distance import cdist
 
-from bayesbandit.actions.branching import NoAnswer
-from bayesbandit.actions.programs import Programs
-from bayesbandit.actions.regions import Polytope
-from bayesbandit.actions.simplex import Simplex
+from bayesbandit.actions.regions.branching import NoAnswer
+from bayesbandit.actions.regions.programs import Programs
+from bayesbandit.actions.regions.simplex import SimplexSolver
+from bayesbandit.actions.regions.space import Polytope
+from bayesbandit.actions.regions.survey import survey
+from bayesbandit.actions.regions.vertices import as_polyhedron
 
 
 def boxed(A, b, side):
@@ -112,7 +114,9 @@ def test_a_wrong_warm_start_cannot_give_a_wrong_answer(solves):
     basis, edges = space.cold_start()
     bases = np.array([rng.permutation(30)[:10] for _ in range(4)] + [basis] * 2, np.int32)
     # Four bases that are not vertices, with their true inverses; then two spoilt inverses.
-    inverses = -np.linalg.inv(space._solver.shape.G[bases]).transpose(0, 2, 1)
+    inverses = -np.linalg.inv(as_polyhedron(space.conic, survey(space.conic)).G[bases]).transpose(
+        0, 2, 1
+    )
     inverses[4], inverses[5] = np.nan, edges + rng.normal(size=edges.shape)
     scores, key = rng.normal(size=(6, 10)), jax.random.key(0)
     solves.clear()
@@ -129,7 +133,7 @@ def test_a_feasible_vertex_that_is_not_best_is_never_played(monkeypatch):
     def fail(*_):
         raise NoAnswer("iteration limit")
 
-    monkeypatch.setattr(Simplex, "_climb", lambda self, vertex, *_: vertex)
+    monkeypatch.setattr(SimplexSolver, "climb", lambda self, vertex, *_: vertex)
     monkeypatch.setattr(Programs, "maximise", fail)
     corners = space.candidates()
     actions, failed = play(space, corners[:, None])

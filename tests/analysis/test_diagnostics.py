@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 import bayesbandit as bb
 from bayesbandit.analysis.diagnostics import replay, sbc
 from bayesbandit.cli import app
-from bayesbandit.live.export.groups import import_arviz
+from bayesbandit.export.groups import import_arviz
+from bayesbandit.live import inspection
 
 LABELS = ["red", "green", "$blue^{"]
 ARMS, MEANS, ROUNDS = bb.Arms(LABELS), np.array([-0.5, 0.3, 0.6]), 500
@@ -130,7 +131,7 @@ def test_each_outcome_is_ranked_by_its_prediction_from_earlier_rows(problem):
 def test_reach_treats_every_member_of_a_pool_alike():
     pool = np.random.default_rng(0).standard_t(2, size=(5, 9, 2))
     pool[..., 1], pool[0, 3] = np.exp(pool[..., 0]), np.nan
-    reach = replay._reach(pool)
+    reach = replay.reach_of(pool)
     for t, member in zip(*np.nonzero(np.isfinite(pool[..., 0])), strict=True):
         x, others = pool[t, member, 0], np.delete(pool[t, :, 0], member)
         centre = np.nanmean(others)
@@ -203,7 +204,8 @@ def test_particles_are_compared_with_new_chains(sampled, monkeypatch):
     assert report.plot().axes[-1].get_ylabel() == "Kolmogorov distance"
 
     other = played(sampled, lambda rng, arm, t: rng.normal(-MEANS[arm]), rounds=60)
-    monkeypatch.setattr(agent, "_now", other._now)
+    mixed = inspection.observations(agent)._replace(belief=inspection.observations(other).belief)
+    monkeypatch.setattr(inspection, "observations", lambda _: mixed)
     finding = bb.diagnostics.check(agent)["sampler"]
     assert finding.status == "problem" and "particles=" in finding.suggestion
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bayesbandit.analysis.offline import evaluate
-from bayesbandit.errors import BanditWarning, DataError
+from bayesbandit.core.errors import BanditWarning, DataError
 
 NAMES = {"action": "arm", "y": "y", "propensity": "p"}
 TARGET = {0: 0.2, 1: 0.3, 2: 0.5}

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesbandit.actions.paths import Paths
+from bayesbandit.actions.paths.space import Paths
 from bayesbandit.analysis import plots
-from bayesbandit.errors import DataError
+from bayesbandit.core.errors import DataError
 from bayesbandit.simulation.results import Curve, Tally, to_dataset
 
 AWKWARD = ["$5 off or $6", "_x", r"$\nosuch{$", "100%"]

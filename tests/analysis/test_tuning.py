@@ -49,3 +49,12 @@ def test_the_executor_is_used_and_changes_nothing(tuned):
 def test_bad_sweeps_are_refused(policy, values):
     with pytest.raises(bb.ModelError, match="tune"):
         bb.tune(PROBLEM, policy, values, **SIZE)
+
+
+def test_a_checkpoint_keeps_the_sweep_and_the_fresh_runs(tmp_path):
+    problem = bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2))
+    first, again = (
+        bb.tune(problem, bb.EpsilonGreedy, [0.1, 1], horizon=5, runs=4, checkpoint=tmp_path)
+        for _ in range(2)
+    )
+    assert first.fresh.identical(again.fresh) and len([*tmp_path.rglob("block-*")]) == 3

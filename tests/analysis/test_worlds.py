@@ -19,7 +19,7 @@ from bayesbandit import worlds
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given
-from bayesbandit.modeling.rewards import Rewards
+from bayesbandit.modeling.rewards.scores import Rewards
 from bayesbandit.numerics.keys import as_key
 from bayesbandit.simulation.world import World
 

@@ -14,8 +14,8 @@ from scipy import stats
 
 import bayesbandit as bb
 from bayesbandit.modeling.program import Given
+from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.once import run_once
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -121,7 +121,7 @@ def test_the_prototypes_cases(shared, monkeypatch):
     monkeypatch.syspath_prepend(shared / "sketches")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     cases = pytest.importorskip("cases")
-    table = jnp.asarray(np.random.default_rng(0).normal(size=(5, cases.K)))
+    table = jnp.asarray(np.random.default_rng(0).normal(size=(cases.K, cases.K)))
     route = bb.Paths(nx.MultiDiGraph([(0, 1), (1, 2), (2, 3)] * 2), 0, 3)
 
     def proved(model, draw):

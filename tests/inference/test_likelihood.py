@@ -14,15 +14,15 @@ from scipy import integrate, stats
 
 import bayesbandit as bb
 from bayesbandit.inference.base import pad
-from bayesbandit.inference.conjugacy import part_of
-from bayesbandit.inference.coordinates import Position
-from bayesbandit.inference.records import Entries, Rounds
-from bayesbandit.inference.table import Table
-from bayesbandit.inference.target import Bridge, Target
+from bayesbandit.inference.conjugate.families import part_of
+from bayesbandit.inference.sampled.coordinates import Position
+from bayesbandit.inference.sampled.records import Entries, Rounds
+from bayesbandit.inference.sampled.table import RecordTable
+from bayesbandit.inference.sampled.target import Bridge, Target
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.model import Model, Row
-from bayesbandit.numerics.once import run_once
+from bayesbandit.numerics.batching import run_once
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -218,13 +218,13 @@ def test_padding_and_masked_entries_leave_density_and_slope_alone(form):
     assert found.slope[0] == pytest.approx(4 * (np.log(y[seen]) - centre).sum() - 0.3, rel=1e-5)
 
 
-merge = jax.jit(Table.merge)
+merge = jax.jit(RecordTable.merge)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=12, max_size=12))
 def test_equal_records_share_a_slot(pairs):
     records, weights = np.array(pairs, np.float32).T
-    merged = merge(Table.empty(jax.ShapeDtypeStruct((), np.float32), 12), records, weights)
+    merged = merge(RecordTable.empty(jax.ShapeDtypeStruct((), np.float32), 12), records, weights)
     for table in map(jax.device_get, (merged, merged.reserve(40))):
         assert table.used == len(set(records[weights > 0]))
         totals = np.bincount(table.records.astype(int), table.weight, 6)

@@ -11,8 +11,8 @@ from scipy import stats
 
 import bayesbandit as bb
 from bayesbandit.inference.base import IMPOSSIBLE
-from bayesbandit.inference.chains import run_nuts
-from bayesbandit.inference.troubles import UNMIXED
+from bayesbandit.inference.sampled.chains import run_nuts
+from bayesbandit.inference.sampled.troubles import UNMIXED
 
 pytestmark = pytest.mark.usefixtures("float64")
 

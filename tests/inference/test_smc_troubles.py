@@ -9,8 +9,8 @@ from inference.sampled_checks import assert_close, fit, moments, on_grid, rows_o
 from numpyro import sample
 
 import bayesbandit as bb
-from bayesbandit.inference import troubles as kinds
 from bayesbandit.inference.base import IMPOSSIBLE
+from bayesbandit.inference.sampled import troubles as kinds
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import cache
 
+import jax
 import networkx as nx
 import numpy as np
 import numpyro
@@ -16,6 +17,7 @@ from live.experiments import clicks
 from scipy import stats
 
 import bayesbandit as bb
+from bayesbandit.live.packing import immediate
 
 
 @cache
@@ -206,3 +208,21 @@ def test_near_certain_greedy_takes_the_quickest_route(shared, network, target, l
     model = bb.models.lognormal_delays(paths, mean=times, spread=1e-4)
     route = bb.Agent(bb.Problem(model, paths), bb.Greedy(), seed=0).select().action
     assert times[paths.places(route)].sum() == pytest.approx(least, rel=1e-6)
+
+
+def test_decisions_are_the_same_without_a_compilation_cache():
+    """Without one, as for most users, compiled calls are made to run in the caller's thread."""
+
+    def played():
+        agent = bb.Agent(bb.Problem(bb.models.beta_bernoulli(5), bb.Arms(5)), bb.Thompson(), seed=3)
+        for t in range(40):
+            agent.observe(agent.select().id, t % 3 == 0)
+        return agent.decisions().drop(columns="time")
+
+    cached, folder = played(), jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    try:
+        assert "callback" in str(jax.make_jaxpr(immediate(lambda x: x))(1.0))
+        assert played().equals(cached)
+    finally:
+        jax.config.update("jax_compilation_cache_dir", folder)

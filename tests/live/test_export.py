@@ -11,7 +11,8 @@ from numpyro import handlers
 from scipy import stats
 
 import bayesbandit as bb
-from bayesbandit.live.export.groups import import_arviz
+from bayesbandit.export.groups import import_arviz
+from bayesbandit.live import inspection
 
 az = import_arviz()
 OLD = az.__version__.startswith("0.")
@@ -167,7 +168,7 @@ def test_a_sampled_posterior_gives_real_chains_on_faded_rows(tmp_path):
     assert not data.sample_stats["diverging"].any() and data.sample_stats["energy"].std() > 0
 
     with agent.problem.precision():
-        particles, shares = agent.problem.posterior.particles(agent.posterior._belief())
+        particles, shares = agent.problem.posterior.particles(inspection.observations(agent).belief)
     particles, draws = np.asarray(particles["mean"]), pooled(data.posterior["mean"])
     points = np.concatenate([particles, draws])[:, None]
     gaps = np.asarray(shares) @ (particles <= points) - (draws <= points).mean(1)

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import zlib
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +22,8 @@ from live.experiments import (
 )
 
 import bayesbandit as bb
-from bayesbandit.live import codec
-from bayesbandit.live.database import Database
+from bayesbandit.store import codec
+from bayesbandit.store.opening import open_store
 
 STORES = Path(__file__).parent / "version_1"
 MANUAL = (Path(__file__).parents[2] / "docs/store-format.md").read_text("utf-8")
@@ -67,7 +66,7 @@ def test_a_store_is_as_the_manual_says(name, tmp_path):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.__name__)
 @pytest.mark.usefixtures("float64")
 def test_entries_are_still_written_as_they_were(problem, tmp_path):
-    with closing(Database(shutil.copy(STORES / f"{problem.__name__}.db", tmp_path))) as database:
+    with open_store(shutil.copy(STORES / f"{problem.__name__}.db", tmp_path)) as database:
         for record in database.since(0):
             again = codec.dump(problem(), codec.load(problem(), record))
             assert (*again[:2], json.loads(json.dumps(again.body))) == record

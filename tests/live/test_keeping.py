@@ -143,10 +143,11 @@ def run(script, *arguments):
 READ_ONLY = """
 import os, shutil, sqlite3, sys, tempfile
 from bayesbandit import StoreError
-from bayesbandit.live.database import Database, Record
+from bayesbandit.store.base import Record
+from bayesbandit.store.opening import open_store
 
 def write(path):
-    with (store := Database(path, first=note)).writing():
+    with (store := open_store(path, first=note)).writing():
         store.append([note])
     store.close()
 
@@ -162,7 +163,7 @@ with tempfile.TemporaryDirectory() as folder:
         if reader == "sqlite":
             sqlite3.connect(path).execute("SELECT * FROM log").connection.close()
         else:
-            Database(path).verify()
+            open_store(path).verify()
             try:
                 write(path)
             except StoreError as error:
@@ -178,12 +179,15 @@ def test_a_store_that_was_read_only_can_be_written_again(old_store):
 
 
 KILLED = """
-import os, signal, sys
-from bayesbandit.live.database import Database, Record
+import os, signal, sqlite3, sys
+from bayesbandit.store.base import Record
+from bayesbandit.store.opening import open_store
 
 path, last = sys.argv[1], int(sys.argv[2])
-store, seen = Database(path, first=Record("note", None, {})), []
-store._connection.set_trace_callback(
+connect, connections = sqlite3.connect, []
+sqlite3.connect = lambda *a, **k: connections.append(connect(*a, **k)) or connections[-1]
+store, seen = open_store(path, first=Record("note", None, {})), []
+connections[-1].set_trace_callback(
     lambda sql: (seen.append(sql), len(seen) == last and os.kill(os.getpid(), signal.SIGKILL))
 )
 with store.writing():

@@ -28,8 +28,9 @@ from live.experiments import (
 )
 
 import bayesbandit as bb
-from bayesbandit.live import codec, database
 from bayesbandit.live.engine import Engine
+from bayesbandit.store import codec, database
+from bayesbandit.store.opening import open_store
 
 TESTS = Path(__file__).parents[1]
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -128,7 +129,7 @@ def test_writers_that_are_killed_lose_nothing(kills, tmp_path):
     np.testing.assert_allclose(mean["theta"], (1 + counts["sum"]) / (2 + counts["size"]), 1e-6)
     sql(store, "DELETE FROM snapshots")
     np.testing.assert_equal(bb.Agent(clicks(), bb.Thompson(), store=store).posterior.mean(), mean)
-    assert database.Database(store).verify() > len(history)
+    assert open_store(store).verify() > len(history)
 
 
 def test_threads_and_agents_share_a_store(tmp_path):

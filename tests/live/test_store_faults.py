@@ -12,7 +12,9 @@ from live.experiments import clicks, play, sql
 
 import bayesbandit as bb
 from bayesbandit import StoreError
-from bayesbandit.live import database
+from bayesbandit.store import database
+from bayesbandit.store.base import Record
+from bayesbandit.store.opening import open_store
 
 
 def opened(path, **settings):
@@ -32,8 +34,8 @@ def overwrite(path, start, data):
 
 
 def strange(path):
-    record = database.Record("future", None, {})
-    with closing(database.Database(path, first=record)) as file, file.writing():
+    record = Record("future", None, {})
+    with open_store(path, first=record) as file, file.writing():
         file.append([record])
 
 
@@ -72,7 +74,7 @@ def test_a_large_store_is_checked_as_it_is_read(store, monkeypatch):
     monkeypatch.setattr(database, "CHECKED_BYTES", 0)
     sql(store, "UPDATE log SET body = replace(body, 'time', 'tame') WHERE seq = 5")
     agent = opened(store)
-    for read in (agent.history, database.Database(store).verify):
+    for read in (agent.history, open_store(store).verify):
         with pytest.raises(StoreError, match="entry 5 fails its checksum"):
             read()
 
@@ -137,9 +139,13 @@ def test_a_failed_write_changes_nothing(tmp_path, trouble, message, window):
     np.testing.assert_equal(agent.posterior.mean(), twin.posterior.mean())
 
 
-def test_a_full_disk_is_named(store):
+def test_a_full_disk_is_named(store, monkeypatch):
+    connect, made = sqlite3.connect, []
+    monkeypatch.setattr(
+        sqlite3, "connect", lambda *a, **k: made.append(connect(*a, **k)) or made[-1]
+    )
     agent = opened(store)
-    agent._database.query("PRAGMA max_page_count = 1")  # SQLite then reports a full disk.
+    made[-1].execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk.
     with pytest.raises(StoreError, match="disk is full"):
         agent.select_many(200)
     assert len(agent.pending()) == len(opened(store).pending()) == 1

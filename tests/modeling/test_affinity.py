@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from numpyro import deterministic, sample
 
 import bayesbandit as bb
-from bayesbandit.modeling import algebra
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given
-from bayesbandit.modeling.rewards import Rewards
-from bayesbandit.modeling.symbolic import Interpreter, lifted
-from bayesbandit.numerics.once import run_once
+from bayesbandit.modeling.proofs import algebra
+from bayesbandit.modeling.proofs.symbolic import Interpreter, lifted
+from bayesbandit.modeling.rewards.scores import Rewards
+from bayesbandit.numerics.batching import run_once
 
 pytestmark = pytest.mark.usefixtures("float64")
 

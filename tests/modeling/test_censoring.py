@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import bayesbandit as bb
 from bayesbandit.modeling.tails import log_tails
-from bayesbandit.numerics.once import run_once
+from bayesbandit.numerics.batching import run_once
 
 # A family with one free argument, its twin in SciPy, that argument, and two bounds.
 CASES = {

@@ -8,8 +8,8 @@ from numpyro import sample
 
 import bayesbandit as bb
 from bayesbandit.modeling.contexts import Contexts
-from bayesbandit.modeling.growth import has_every_moment
 from bayesbandit.modeling.model import Model
+from bayesbandit.modeling.rewards.growth import has_every_moment
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -14,8 +14,8 @@ from shipped import cases
 import bayesbandit as bb
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
-from bayesbandit.modeling.rewards import Rewards
-from bayesbandit.numerics.once import run_once
+from bayesbandit.modeling.rewards.scores import Rewards
+from bayesbandit.numerics.batching import run_once
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -8,7 +8,7 @@ from numpyro import deterministic, sample
 from shipped import MODELS, problem_of
 
 import bayesbandit as bb
-from bayesbandit.modeling import moments
+from bayesbandit.modeling.rewards import moments
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -12,8 +12,8 @@ from zoo import ARMS, CUBE, LADDER, E, K, y
 import bayesbandit as bb
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
-from bayesbandit.modeling.rewards import Rewards
-from bayesbandit.numerics.once import run_once
+from bayesbandit.modeling.rewards.scores import Rewards
+from bayesbandit.numerics.batching import run_once
 
 FOUR, SIX = np.array([0.2, 0.4, 0.5, 0.9]), np.array([1.0, 2.0, 0.5, 3.0, 0.7, 4.0])
 TOLLS = np.arange(E) / 2

@@ -9,8 +9,9 @@ import bayesbandit as bb
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key, seed_words
+from bayesbandit.numerics.trees import stacked
 from bayesbandit.policies.base import check_policy
-from bayesbandit.policies.learner import Learner, stacked
+from bayesbandit.policies.learner import Learner
 
 POLICIES = {
     type(policy).__name__: policy

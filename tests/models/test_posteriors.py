@@ -11,7 +11,7 @@ from scipy import special, stats
 from shipped import BLENDS, DOSES, MODELS, PRICES, STOCK, cases, problem_of
 
 import bayesbandit as bb
-from bayesbandit.numerics.once import run_once
+from bayesbandit.numerics.batching import run_once
 
 U, V = (x.reshape(-1, 1) for x in np.meshgrid(*[np.linspace(-5, 5, 150)] * 2))
 RELATIVE = np.log(PRICES) - np.log(PRICES).mean()

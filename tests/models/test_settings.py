@@ -4,7 +4,7 @@ from shipped import BRIDGE, MODELS, THREE
 
 import bayesbandit as bb
 from bayesbandit import models
-from bayesbandit.numerics.once import run_once
+from bayesbandit.numerics.batching import run_once
 
 
 def test_the_table_of_models_is_complete():

@@ -50,7 +50,7 @@ def test_uniform_and_normal(dtype):
 
 def test_every_float32_normal_is_accurate():
     u = (np.arange(2**22) + 0.5) * 2.0**-23
-    z = jax.jit(samplers._normal_quantile)(np.float32(u))
+    z = jax.jit(samplers.normal_quantile)(np.float32(u))
     np.testing.assert_allclose(z, special.ndtri(u), rtol=1e-6)
 
 

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from bayesbandit.actions.regions import Polytope, Region
+from bayesbandit.actions.regions.geometry import as_domain
+from bayesbandit.actions.regions.space import Polytope, Region
 from bayesbandit.analysis import bounds, plots
-from bayesbandit.errors import BanditWarning, DataError, ModelError
+from bayesbandit.core.errors import BanditWarning, DataError, ModelError
 from bayesbandit.online import (
     Ball,
     BanditGradientDescent,
@@ -24,7 +25,6 @@ from bayesbandit.online import (
     Simplex,
     minimize,
 )
-from bayesbandit.online.regions import as_domain
 
 X = cp.Variable(3)
 A, B = np.vstack([[[1, 2, 1], [3, 1, 2]], -np.eye(3)]), np.array([4, 6, 0, 0, 0])

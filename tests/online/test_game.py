@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from bayesbandit.analysis import bounds, plots
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.online import (
     EXP3,
     Coins,

@@ -68,7 +68,7 @@ def test_it_learns_on_arms():
     assert result["regret"][0, -30:].mean() < 0.3 / 4  # Playing at random loses 0.3.
 
 
-def test_it_shares_play_among_equal_available_arms():
+def test_it_shares_play_among_equal_available_arms(float64):
     problem = bb.Problem(bb.models.gaussian_linear(3, features=np.eye(3)), bb.Arms(3))
     policy = bb.InformationDirected(draws=64)
     turn = bb.Turn(problem, problem.posterior.init(KEYS[0]), 1, available=np.array([1, 0, 1], bool))

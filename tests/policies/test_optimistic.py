@@ -43,7 +43,7 @@ def test_regret_matches_the_reference(reference):
         assert abs(float(found["cumulative_regret"]) - known["cumulative_regret"]) < 4 * error
 
 
-def test_on_gaussian_arms_every_set_gives_mean_plus_radius_deviations():
+def test_on_gaussian_arms_every_set_gives_mean_plus_radius_deviations(float64):
     model = bb.models.gaussian_linear(3, mean=MEAN, covariance=COVARIANCE, features=CORNERS)
     problem, policies = bb.Problem(model, bb.Arms(8)), [bb.PosteriorUCB(20), bb.LevelSetUCB(400)]
 
@@ -58,7 +58,7 @@ def test_on_gaussian_arms_every_set_gives_mean_plus_radius_deviations():
 
 
 @pytest.fixture(scope="module")
-def cube():
+def cube(float64):
     region = bb.Polytope(np.r_[np.eye(3), -np.eye(3)], [2, 2, 2, 1, 1, 1])
     return bb.Problem(bb.models.gaussian_linear(3, mean=MEAN, covariance=COVARIANCE), region)
 

@@ -66,7 +66,7 @@ def test_the_plan_honours_availability_and_the_rounds_left():
 def test_a_worker_builds_the_table_for_itself():
     from bayesbandit.simulation.job import Job
 
-    job = Job(PROBLEM, {"plan": bb.BayesOptimal(12)}, 12, 50, 0)
+    job = Job(PROBLEM, {"plan": bb.BayesOptimal(12)}, 12, 50, 0).narrowed()
     there = pickle.loads(cloudpickle.dumps(job)).prepare().run("plan", 0).per_run["total_regret"]
     here = bb.simulate(PROBLEM, job.policies, horizon=12, runs=50)["total_regret"]
     np.testing.assert_array_equal(there, here[0])

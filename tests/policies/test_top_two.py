@@ -19,7 +19,7 @@ def chances_of_being_best(means):
 
 
 @pytest.fixture(scope="module")
-def shares():
+def shares(float64):
     model = bb.models.gaussian_linear(3, mean=MEANS, features=np.eye(3))
     problem = bb.Problem(model, bb.Arms(3))
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import bayesbandit as bb
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.digests import digest
-from bayesbandit.simulation.digests import settings_of
+from bayesbandit.simulation.checkpoints import settings_of
 from bayesbandit.simulation.job import Job
 
 POLICIES = {"ts/../x": bb.Thompson(), "again": bb.Thompson()}
@@ -60,6 +60,7 @@ def test_format_1_opens(problem, tmp_path):
     """Written as the format is documented, with another block size than today's."""
     job = Job(problem, {"ts": bb.Thompson()}, 2, 3, 0)
     header = {"format": 1, "block": 2, "jax": "0.10.2", "settings": settings_of(job)}
+    header["precision"] = "float64"
     (tmp_path / "settings.json").write_text(json.dumps(header))
     regret = np.array([[1.0, 0.0], [3.0, 1.0], [2.0, 5.0]])
     for first in (0, 2):

@@ -134,7 +134,8 @@ def test_the_runs_of_a_broken_pool_are_done_here(problem, alone):
 
 def test_a_worker_keeps_its_problem_between_jobs(problem):
     first, second = (
-        remote._job(remote.pack(Job(problem, {"ts": bb.Thompson()}, 5, 5, seed))) for seed in (0, 1)
+        remote.unpack(remote.pack(Job(problem, {"ts": bb.Thompson()}, 5, 5, seed)))
+        for seed in (0, 1)
     )
     assert first.problem is second.problem is not problem
     assert (first.seed, second.seed) == (0, 1)
@@ -148,7 +149,7 @@ def test_routes_and_regions_travel():
         (bb.models.gaussian_linear(2), region),
     ]:
         problem = bb.Problem(model, actions)
-        copy = remote._job(remote.pack(Job(problem, {"ts": bb.Thompson()}, 5, 5, 0))).problem
+        copy = remote.unpack(remote.pack(Job(problem, {"ts": bb.Thompson()}, 5, 5, 0))).problem
         assert (copy.actions.examples() == actions.examples()).all()
 
 

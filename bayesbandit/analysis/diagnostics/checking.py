@@ -1,44 +1,32 @@
 """Test an agent's model against its log, and say what was found in words."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from bayesbandit.analysis.diagnostics.convergence import sampler
-from bayesbandit.analysis.diagnostics.evidence import Evidence, Residuals
+from bayesbandit.analysis.diagnostics.convergence import MOST_DISTANCE, sampler
+from bayesbandit.analysis.diagnostics.evidence import EProcess, Residuals
 from bayesbandit.analysis.diagnostics.means import Means
+from bayesbandit.analysis.diagnostics.plots import Plotted
 from bayesbandit.analysis.diagnostics.priors import Conflict, conflict
 from bayesbandit.analysis.diagnostics.replay import replayed
 from bayesbandit.analysis.diagnostics.report import Finding, Report
-from bayesbandit.errors import ModelError
+from bayesbandit.core.checks import check_count, check_number
+from bayesbandit.core.errors import ModelError
+from bayesbandit.export.labels import action_names, element_name
+from bayesbandit.export.pointwise import can_simulate, scaled_sites
+from bayesbandit.export.rows import rounds_of
+from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
-from bayesbandit.live.export.labels import action_names, element_name
-from bayesbandit.live.export.pointwise import can_simulate, scaled_sites
-from bayesbandit.live.export.rows import rounds_of, take
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.policies.base import check_number
+from bayesbandit.numerics.trees import take
 from bayesbandit.problem import Problem
-from bayesbandit.simulation.simulate import check_count
 
 QUESTIONS = ("mean", "dispersion", "tails", "drift", "correlation")
 _FEWEST_TRIALS = 20
 _SHORT = 100
-
-
-class Plotted(NamedTuple):
-    """What a report keeps for its figure."""
-
-    rows: np.ndarray
-    uniform: np.ndarray | None
-    """(rounds, entries): ranks among the predictions, between 0 and 1; NaN if not seen."""
-    paths: dict[str, np.ndarray]
-    threshold: float
-    quantiles: dict[str, np.ndarray]
-    distances: np.ndarray | None
-    paired: bool = False
-    """Whether to plot a round's entries against each other. One that masks another skews that."""
 
 
 def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
@@ -57,7 +45,7 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
     check_count("seed", seed, 0)
     check_number("level", level, 0.02, 0.5)
     problem, level, rng = agent.problem, float(level), np.random.default_rng(seed)
-    belief, rows, dates, _, weighted = agent._observations()
+    belief, rows, dates, _, weighted = inspection.observations(agent)
     if rows is None:
         return Report(0, level)
     with problem.precision():
@@ -78,11 +66,12 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         findings = [_prior(problem, prior, residuals, share)]
 
     notes = [f"Under the right model, at most {level * 100:g}% of logs raise a false alarm."]
+    gaps = distances, MOST_DISTANCE
     if residuals is None:
         cause = "No outcome was seen" if can_simulate(model) else "A factor enters every round"
         skipped = f"{cause}, so there are no predictions to compare."
         findings += [Finding(name, "skipped", skipped) for name in QUESTIONS]
-        plotted = Plotted(np.zeros(0), None, {}, share, prior.quantiles, distances)
+        plotted = Plotted(np.zeros(0), None, {}, share, prior.quantiles, *gaps)
     else:
         bets = {"dispersion": residuals.dispersion(), "tails": residuals.tails()}
         bets["drift"] = residuals.drift()
@@ -95,9 +84,7 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         tested = {finding.name for finding in findings if finding.p_value is not None}
         paths = {name: bet.path for name, bet in bets.items() if name in tested}
         paired = residuals.has_pairs and len(model.outcomes) == 1
-        plotted = Plotted(
-            judged, residuals.uniform, paths, share, prior.quantiles, distances, paired
-        )
+        plotted = Plotted(judged, residuals.uniform, paths, share, prior.quantiles, *gaps, paired)
         if len(judged) < len(rounds.count):
             notes.append(f"All rows were learnt from, and {len(judged):,} evenly spaced judged.")
     if len(rounds.count) < _SHORT:
@@ -110,7 +97,7 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
 
 
 def _prior(problem: Problem, found: Conflict, residuals: Residuals | None, share: float) -> Finding:
-    firsts = Evidence(np.zeros(1)) if residuals is None else residuals.first_sights()
+    firsts = EProcess(np.zeros(1)) if residuals is None else residuals.first_sights()
     p = min(1.0, found.p / 0.8, firsts.p / 0.2)
     if p > share:
         return Finding("prior", "ok", "The data do not conflict with the prior.", "", p)
@@ -168,7 +155,7 @@ def _outcome_name(problem: Problem, flat: int) -> str:
 
 
 def _residuals(
-    problem: Problem, residuals: Residuals, bets: dict[str, Evidence], share: float
+    problem: Problem, residuals: Residuals, bets: dict[str, EProcess], share: float
 ) -> list[Finding]:
     def finding(name: str, fine: str, wrong: str, advice: str, **details: Any) -> Finding:
         if bets[name].p > share:

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from bayesbandit.analysis.diagnostics.report import Finding
-from bayesbandit.live.export.draws import chains_on, nuts_settings, particle_gaps
-from bayesbandit.live.export.groups import import_arviz
-from bayesbandit.live.export.labels import element_name
+from bayesbandit.export.draws import chains_on, nuts_settings, particle_gaps
+from bayesbandit.export.groups import import_arviz
+from bayesbandit.export.labels import element_name
 from bayesbandit.modeling.model import Row
 from bayesbandit.problem import Problem
 
@@ -21,7 +21,7 @@ def sampler(
 ) -> tuple[Finding, np.ndarray | None]:
     """The finding, and each element's distance between the agent's particles and new chains."""
     counts = {name: int(n) for name, n in problem.posterior.troubles(belief).items() if n}
-    if problem.posterior.exact:
+    if problem.posterior.method == "conjugate":
         if counts:
             advice = " ".join(problem.posterior.advice[name] for name in counts)
             message = "The posterior is exact, but its arithmetic ran into trouble."

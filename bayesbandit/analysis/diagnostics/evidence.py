@@ -28,7 +28,7 @@ _TOGETHER = np.array([0.03, 0.1, 0.3, -0.1, -0.4, -1.5])
 _MEMORIES = np.array([8.0, 40.0])
 
 
-class Evidence(NamedTuple):
+class EProcess(NamedTuple):
     """The logarithm of the winnings after each round."""
 
     path: np.ndarray
@@ -86,23 +86,23 @@ class Residuals:
         each = products / np.maximum(squares, 1e-9)
         return float(each[0]), float(each[1:].mean())
 
-    def dispersion(self) -> Evidence:
+    def dispersion(self) -> EProcess:
         """Bets on residuals that are all wider, or all narrower."""
         return _best(self._by_round(_tables()[2]), np.array(_SCALES) > 1)
 
-    def tails(self) -> Evidence:
+    def tails(self) -> EProcess:
         """Bets on residuals that follow Student's t, or that hold outliers."""
         remote = _gains(self.ranks.remote[..., None] * _OUTLIERS)
         gains = np.hstack([self._by_round(_tables()[3]), remote])
         return _best(gains, np.ones(gains.shape[1], bool))
 
-    def together(self) -> Evidence:
+    def together(self) -> EProcess:
         """Bets on the entries of a round erring in one direction, or in opposite ones."""
         pairs = (self.scores.sum(2) ** 2 - (self.scores**2).sum(2)) / self.members
         gains = _gains(pairs[..., None] * _TOGETHER)
         return _tempered(lambda x: _best(x, _TOGETHER > 0), gains, self._noise**2)
 
-    def first_sights(self) -> Evidence:
+    def first_sights(self) -> EProcess:
         """Bets on the first outcomes of arms or edges, which only the prior predicts."""
         order, starts = self._streams
         new = np.zeros(self.seen.shape, bool)
@@ -112,7 +112,7 @@ class Residuals:
         gains = _gains(sums[..., None] * _SHIFTS)
         return _tempered(lambda x: _best(x, _SHIFTS > 0), gains, self._shared_noise)
 
-    def drift(self) -> Evidence:
+    def drift(self) -> EProcess:
         """Bets, begun at any round, on a shift in all streams, in one, or in each its own way."""
         sums = self.scores.sum(2) / np.sqrt(self.members)
         wide = self._shared_noise
@@ -154,9 +154,9 @@ class Residuals:
     def _pieces(self) -> list[np.ndarray]:
         return np.array_split(self.cells, min(len(self.cells), 1 + self.cells.size // 2**18))
 
-    def _one_stream(self, gains: np.ndarray) -> Evidence:
+    def _one_stream(self, gains: np.ndarray) -> EProcess:
         (order, starts), (count, width) = self._streams, self.seen.shape
-        path, best = np.full(count, -np.inf), Evidence(np.array([-np.inf]))
+        path, best = np.full(count, -np.inf), EProcess(np.array([-np.inf]))
         for own in np.split(order, starts[1:]):
             rounds = own // width
             bet = _from_any_round(gains.reshape(count * width, -1)[own], rounds, count)
@@ -188,15 +188,15 @@ def _gains(stakes: np.ndarray) -> np.ndarray:
     return stakes[:, 0] - np.log(np.exp(stakes).mean(1))
 
 
-def _best(gains: np.ndarray, upward: np.ndarray) -> Evidence:
+def _best(gains: np.ndarray, upward: np.ndarray) -> EProcess:
     wealth = gains.cumsum(0)
     path = logsumexp(wealth, 1) - np.log(gains.shape[1])
-    return Evidence(path, bool(upward[wealth.max(0).argmax()]))
+    return EProcess(path, bool(upward[wealth.max(0).argmax()]))
 
 
 def _from_any_round(
     gains: np.ndarray, rounds: np.ndarray | None = None, count: int = 0
-) -> Evidence:
+) -> EProcess:
     """Share the stake evenly among the `count` rounds at which the bets might begin."""
     rounds, count = (np.arange(len(gains)), len(gains)) if rounds is None else (rounds, count)
     wealth = gains.cumsum(0)
@@ -204,10 +204,10 @@ def _from_any_round(
     each = wealth + np.logaddexp.accumulate(entry, 0)
     end, bet = np.unravel_index(each.argmax(), each.shape)
     path = np.logaddexp.reduce(each, 1) - np.log(gains.shape[1])
-    return Evidence(path, since=int(rounds[(gains - wealth)[: end + 1, bet].argmax()]))
+    return EProcess(path, since=int(rounds[(gains - wealth)[: end + 1, bet].argmax()]))
 
 
-def _tempered(total: Callable[[np.ndarray], Evidence], gains: np.ndarray, by: float) -> Evidence:
+def _tempered(total: Callable[[np.ndarray], EProcess], gains: np.ndarray, by: float) -> EProcess:
     """Discount winnings that extra noise alone would bring. That can only remove alarms."""
     plain = total(gains)
     if by <= 1 or plain.path.max() <= 0:

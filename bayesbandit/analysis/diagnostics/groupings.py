@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
+from bayesbandit.actions.encodings import Feature
 from bayesbandit.analysis.diagnostics.replay import Fit
 from bayesbandit.problem import Problem
 
@@ -108,14 +109,17 @@ def by_time(problem: Problem, fit: Fit) -> list[Grouping]:
 
 def _arms(problem: Problem, fit: Fit) -> list[tuple[Split, ...]]:
     """No split, and the split by arm if there is one."""
-    arm = np.asarray(fit.given.action)
-    if problem.actions.kind != "index" or not np.ptp(arm):
+    arm, encoding = np.asarray(fit.given.action), problem.actions.encoding
+    if not encoding.one_arm or not np.ptp(arm):
         return [()]
-    return [(), (Split(Variable("action", "the arm", arm, _labeller(problem)), arm.astype(int)),)]
+    return [(), (Split(_variable(*encoding.features(arm)), arm.astype(int)),)]
 
 
-def _labeller(problem: Problem) -> Callable[[Any], str]:
-    return lambda arm: repr(problem.actions.labels[int(arm)])
+def _variable(feature: Feature) -> Variable:
+    name, values, levels = feature
+    if levels is None:
+        return Variable("action", name, values.astype(float))
+    return Variable("action", name, values, lambda x: levels[int(x)])
 
 
 def _variables(problem: Problem, fit: Fit) -> Iterator[Variable]:
@@ -123,18 +127,12 @@ def _variables(problem: Problem, fit: Fit) -> Iterator[Variable]:
     for name, column in model.contexts.unpack(fit.given.context).items():
         what = f"the context's {name!r}" if model.contexts.named else "the context"
         yield from _elements("context", what, np.asarray(column))
-    if actions.kind == "vector":
-        yield from _elements("action", "the action", action)
-    elif actions.kind == "slate":
-        for place, arms in enumerate(action.T):
-            yield Variable("action", f"the arm in place {place}", arms, _labeller(problem))
-    elif actions.kind == "index":
-        if len(np.unique(action)) > _LEAST_IN_BIN:
-            yield Variable("action", "the arm's index", action)
-    elif not all(map(model.edgewise, model.outcomes)):
-        for edge, chosen in zip(actions.labels, action.T.astype(int), strict=True):
-            yield Variable("action", repr(edge), chosen, lambda x: "chosen" if x else "not chosen")
-    if model.contexts or actions.kind != "index" or actions.size > _LEAST_IN_BIN:
+    one_arm = actions.encoding.one_arm
+    if one_arm and len(np.unique(action)) > _LEAST_IN_BIN:
+        yield Variable("action", "the arm's index", action)
+    if not one_arm and not all(map(model.edgewise, model.outcomes)):
+        yield from map(_variable, actions.encoding.features(action))
+    if model.contexts or not one_arm or actions.size > _LEAST_IN_BIN:
         yield Variable("prediction", "the predicted mean", np.nan_to_num(fit.expected))
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from bayesbandit.live.export.draws import independent_draws, prior_draws
+from bayesbandit.export.draws import independent_draws, prior_draws
 from bayesbandit.problem import Problem
 
 _PRIOR, _POSTERIOR, _MOST_ELEMENTS, _AT_ONCE = 4096, 128, 256, 2**24

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.stats import rankdata
 
-from bayesbandit.inference.base import pad
+from bayesbandit.export.pointwise import Unscaled, likelihood_of, scaled_sites
+from bayesbandit.export.rows import Rounds
+from bayesbandit.inference.base import Cost, pad
 from bayesbandit.inference.choice import choose
-from bayesbandit.live.export.pointwise import Unscaled, likelihood_of, scaled_sites
-from bayesbandit.live.export.rows import Rounds, take
 from bayesbandit.modeling.model import Row
 from bayesbandit.modeling.program import Given
+from bayesbandit.numerics.trees import take
 from bayesbandit.problem import Problem
 
 POOL = 64
@@ -68,7 +69,7 @@ class Replay:
         self.problem, self.model, self.counted, self.width = problem, problem.traced, counted, width
         # Refitting NUTS after every row would take hours, and particles have the same target.
         # A tempered posterior's predictions would fail the tests even if the model were right.
-        anew = "NUTS" in problem.posterior.name or scaled_sites(self.model)
+        anew = problem.posterior.cost == Cost.REFIT or scaled_sites(self.model)
         self.posterior = choose(Unscaled(self.model), "auto")[0] if anew else problem.posterior
         self.likelihood: Any = likelihood_of(problem) if counted else None
         self.size = max(1, min(512, 2**20 // self.model.size(self.model.outcomes)))
@@ -138,10 +139,8 @@ def replayed(
     model, rows, counts = problem.traced, rounds.rows, rounds.count
     real, streams, possible = _entries(problem, rounds)
     total, width = real.shape
-    name = "replay", rounds.successes is not None, width
-    if name not in problem.compiled:
-        problem.compiled[name] = Replay(problem, *name[1:])
-    replay = problem.compiled[name]
+    settings = rounds.successes is not None, width
+    replay = problem.cache.get((Replay, settings), lambda: Replay(problem, *settings))
 
     most = min(_MOST_DRAWN // model.size(model.drawn), _MOST_KEPT // width) // POOL
     judged = np.zeros(total, bool)
@@ -149,9 +148,7 @@ def replayed(
     shares = _shares(rounds)
     fades = None if problem.half_life is None else problem.lost(np.diff(dates, prepend=dates[0]))
     keys = jax.random.split(key, 4)
-    room = (
-        0 if replay.posterior.exact else 1 << (max(total * shares.shape[1], 512) - 1).bit_length()
-    )
+    room = replay.posterior.keeps_rows << (max(total * shares.shape[1], 512) - 1).bit_length()
 
     def blocks(places: np.ndarray) -> list[np.ndarray]:
         return np.split(places, np.arange(replay.size, len(places), replay.size))
@@ -170,7 +167,7 @@ def replayed(
     for own in blocks(np.arange(total)):
         state, found = advance(state, own, judged, shares, fades)
         pool = pooled(own[judged[own]], np.asarray(found, float)[: len(own)][judged[own]])
-        reach = _reach(pool)
+        reach = reach_of(pool)
         parts.append((_cells(pool), reach[:, 0].copy(), (reach > REMOTE).sum(2)))
     cells, reach, remote = map(np.concatenate, zip(*parts, strict=True))
     ranks = Ranks(cells, reach, remote, streams[judged], possible, counts.cumsum()[judged])
@@ -201,7 +198,7 @@ def _moments(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return pool[:, 0] - mean[:, 0], variance, quartiles[:, 1] - quartiles[:, 0]
 
 
-def _reach(pool: np.ndarray) -> np.ndarray:
+def reach_of(pool: np.ndarray) -> np.ndarray:
     """Each member's; on a logarithmic scale for entries that are always positive."""
     with np.errstate(all="ignore"):
         x = np.where((pool <= 0).any((0, 1)), pool, np.log(pool))
@@ -239,7 +236,7 @@ def _entries(problem: Problem, rounds: Rounds) -> tuple[np.ndarray, np.ndarray, 
         values.append(np.where(seen, y.astype(float), np.nan))
         streams.append(offset + place)
         offset += model.size([name])
-    if problem.actions.kind != "index":
+    if not problem.actions.encoding.one_arm:
         return np.hstack(values), np.hstack(streams), offset
     by_arm = np.hstack(streams) + offset * rows.action[:, None].astype(int)
     return np.hstack(values), by_arm, offset * problem.actions.size

@@ -2,10 +2,10 @@
 
 import textwrap
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from bayesbandit.analysis.diagnostics.plots import plot_check
+from bayesbandit.core.lazy import plt
 
 Status = Literal["ok", "problem", "unclear", "skipped"]
 _WIDTH = 96
@@ -86,11 +86,9 @@ class Report:
             "notes": list(self.notes),
         }
 
-    def plot(self) -> "Figure | None":
+    def plot(self) -> "plt.Figure | None":
         """The residuals and the evidence; None if there is no verdict."""
-        from bayesbandit.analysis.diagnostics.plots import plot_check
-
-        return None if self.ok is None else plot_check(self)
+        return None if self.ok is None else plot_check(self.evidence, self.headline)
 
 
 def wrapped(text: str, label: str = "") -> str:

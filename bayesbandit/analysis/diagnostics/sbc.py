@@ -2,29 +2,29 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.stats import rankdata
 
+from bayesbandit.analysis.diagnostics.plots import plot_ranks
 from bayesbandit.analysis.diagnostics.priors import evenly
 from bayesbandit.analysis.diagnostics.report import wrapped
-from bayesbandit.errors import ModelError, SolverError
-from bayesbandit.live.export.labels import element_name
-from bayesbandit.live.export.pointwise import can_simulate, likelihood_of, scaled_sites
+from bayesbandit.core.checks import check_count, check_number
+from bayesbandit.core.errors import ModelError, SolverError
+from bayesbandit.core.lazy import plt
+from bayesbandit.export.labels import element_name
+from bayesbandit.export.pointwise import can_simulate, likelihood_of, scaled_sites
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.policies.base import Policy, check_number, check_policy
-from bayesbandit.policies.learner import FAILED, Learner, stacked
+from bayesbandit.numerics.trees import stacked
+from bayesbandit.policies.base import Policy, check_policy
+from bayesbandit.policies.learner import FAILED, Learner
 from bayesbandit.policies.sampling import Uniform
 from bayesbandit.problem import Problem
-from bayesbandit.simulation.simulate import check_count
 from bayesbandit.simulation.world import World
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 DRAWS = 31
 LIKELIHOOD = "log likelihood"
@@ -77,11 +77,10 @@ class Calibration:
             "notes": list(self.notes),
         }
 
-    def plot(self) -> "Figure":
+    def plot(self) -> "plt.Figure":
         """Rank histograms of the log likelihood and of the least uniform other quantities."""
-        from bayesbandit.analysis.diagnostics.plots import plot_ranks
-
-        return plot_ranks(self)
+        names = sorted(self.ranks, key=lambda name: (name != LIKELIHOOD, self.p_values[name]))
+        return plot_ranks({x: self.ranks[x] for x in names}, self.faults, DRAWS, self.headline)
 
 
 def calibration(
@@ -100,8 +99,6 @@ def calibration(
     data. A right posterior fails with probability at most `level`. `policy` collects the data, and
     by default plays at random.
     """
-    if not isinstance(problem, Problem):
-        raise ModelError(f"calibration needs a bb.Problem, not {type(problem).__name__}.")
     check_count("runs", runs, 20)
     check_count("rounds", rounds, 1)
     check_count("seed", seed, 0)

@@ -1,11 +1,9 @@
 """The value of a fixed policy, by importance weights."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,15 +13,13 @@ from bayesbandit.analysis.offline.leakage import refuse_leakage
 from bayesbandit.analysis.offline.logs import Log, read_log
 from bayesbandit.analysis.offline.rewards import doubly_robust_terms, encode
 from bayesbandit.analysis.offline.stores import agent_target, read_settled
-from bayesbandit.analysis.offline.targets import Target, not_offered, read_target
-from bayesbandit.errors import BanditWarning, DataError
+from bayesbandit.analysis.offline.targets import TargetPolicy, not_offered, read_target
+from bayesbandit.core.errors import BanditWarning, DataError
+from bayesbandit.core.lazy import pd
 from bayesbandit.live.agent import Agent
 from bayesbandit.live.posterior import PosteriorView
 from bayesbandit.live.tables import Columns, context_columns, read_contexts
 from bayesbandit.policies.base import Policy
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def evaluate(
@@ -37,7 +33,7 @@ def evaluate(
     trials: str | None = None,
     level: float = 0.95,
     seed: int = 0,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Estimate the mean reward a decision of the policy `target`.
 
     `log` is a DataFrame or a file. `action`, `y` and `propensity` name its columns: the action
@@ -106,10 +102,8 @@ def evaluate(
 
 
 def _estimate(
-    log: Log, target: Target, context: Sequence[str], level: float, seed: int
-) -> pd.DataFrame:
-    import pandas as pd
-
+    log: Log, target: TargetPolicy, context: Sequence[str], level: float, seed: int
+) -> "pd.DataFrame":
     features = encode(log.table, context)
     weight = (target.logged / log.propensity)[log.row]
     if not weight.any():
@@ -161,7 +155,7 @@ def _mean_weight(log: Log, weight: np.ndarray) -> float:
     return float(mean) if abs(mean - 1) > max(4 * error, 1e-4) else 1.0
 
 
-def _overlap_faults(log: Log, target: Target, weight: np.ndarray, ess: float) -> list[str]:
+def _overlap_faults(log: Log, target: TargetPolicy, weight: np.ndarray, ess: float) -> list[str]:
     faults = []
     if target.unseen:
         names = ", ".join(map(repr, list(target.unseen)[:5])) + ", ..." * (len(target.unseen) > 5)

@@ -8,6 +8,7 @@ interval, and on rare clicks with unequal weights it is close to Fay and Feuer's
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.special import ndtri
 
 
@@ -38,8 +39,6 @@ class Terms(NamedTuple):
 
 def _upper_quantile(value: np.ndarray, weight: np.ndarray, count: np.ndarray, z: float) -> float:
     """Of the mean of `value` with the weights `weight * Gamma(count)`, at the normal score `z`."""
-    from scipy.optimize import brentq
-
     if (width := np.ptp(value)) <= 1e-12 * np.abs(value).max():
         return float(value.max())
     value, shares = value / width, weight / (weight @ count)
@@ -53,19 +52,19 @@ def _upper_quantile(value: np.ndarray, weight: np.ndarray, count: np.ndarray, z:
     reach = 10 + z**2
     low, high = np.clip((np.array([value.min(), value.max()]) - mean) / error, -reach, reach)
     low, high = low * (1 - 1e-9), high * (1 - 1e-9)
-    steps = high if excess(high) <= 0 else brentq(excess, low, high, xtol=1e-9)
+    steps = high if excess(high) <= 0 else scipy.optimize.brentq(excess, low, high, xtol=1e-9)
     return float(width * (mean + steps * error))
 
 
 def _normal_score(a: np.ndarray, count: np.ndarray) -> float:
     """Of the chance that `a @ Gamma(count)` is negative, by Barndorff-Nielsen's saddlepoint r*."""
-    from scipy.optimize import brentq
-
     if a.max() <= 0 or a.min() >= 0:
         return 100.0 if a.max() <= 0 else -100.0
     # At the saddlepoint the shares count / (1 - s a) sum to the whole count, so none is above it.
     inside = 1 - max(0.5 * count.min() / count.sum(), 1e-15)
-    s = brentq(lambda s: count @ (a / (1 - s * a)), inside / a.min(), inside / a.max(), disp=False)
+    s = scipy.optimize.brentq(
+        lambda s: count @ (a / (1 - s * a)), inside / a.min(), inside / a.max(), disp=False
+    )
     r = np.sign(s) * np.sqrt(max(2 * count @ np.log1p(-s * a), 0))
     u = s * np.sqrt(count @ (a / (1 - s * a)) ** 2)
     return float(r + np.log(u / r) / r if abs(r) > 1e-3 else r)

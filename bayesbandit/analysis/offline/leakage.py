@@ -9,10 +9,12 @@ import numpy as np
 
 from bayesbandit.analysis.offline.likeness import Rows, likeness, numbered
 from bayesbandit.analysis.offline.logs import Log
-from bayesbandit.errors import DataError, ModelError
+from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
-from bayesbandit.live.entries import rows_of
+from bayesbandit.numerics.trees import joined
 from bayesbandit.policies.learner import Learner
+from bayesbandit.store.events import rows_of
 
 
 def refuse_leakage(agent: Agent, log: Log, action: np.ndarray, contexts: Any) -> None:
@@ -34,10 +36,10 @@ def _readings(
 ) -> Iterator[tuple[Rows, Rows, list[Rows]]]:
     """The log, the history, and the tables in it; once for each thing that the log's y may be."""
     problem, size = agent.problem, len(log.y)
-    with agent._lock, problem.precision():
-        if not (batches := list(agent._ledger.batches())):
-            return
-        rows = jax.tree.map(lambda *x: np.concatenate(x), *(rows_of(problem, b) for b in batches))
+    if not (batches := inspection.batches(agent)):
+        return
+    with problem.precision():
+        rows = joined(rows_of(problem, batch) for batch in batches)
         values = [np.reshape(y, (len(y), -1)).sum(axis=1) for y in rows.y.values()]
         with suppress(ModelError):  # Not every reward can be observed.
             values.append(np.asarray(jax.jit(jax.vmap(problem.rewards.of))(rows)))
@@ -47,7 +49,7 @@ def _readings(
         for batch, n, end in zip(batches, sizes, size + np.cumsum(sizes), strict=True)
         if n > 1
     ]
-    ids = np.concatenate([b.first_id + np.arange(n) for b, n in zip(batches, sizes, strict=True)])
+    ids = np.concatenate([b.id + np.arange(n) for b, n in zip(batches, sizes, strict=True)])
     indexed = log.index is not None and log.index.dtype.kind in "iu"
     ids = np.r_[np.asarray(log.index)[log.row] if indexed else log.row, ids]
     action, count = np.r_[action[log.row], rows.action], np.r_[log.count, rows.weight]

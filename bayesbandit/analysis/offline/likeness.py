@@ -4,8 +4,6 @@ Any two logs of clicks have equal rows, so each test asks for a likeness that tw
 would not have. A row's surprise is minus the log of the chance that another sample repeats it.
 """
 
-from __future__ import annotations
-
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -26,7 +24,7 @@ class Rows(NamedTuple):
     y: np.ndarray
     times: np.ndarray
 
-    def take(self, places: Any) -> Rows:
+    def take(self, places: Any) -> "Rows":
         return Rows(*(x[places] for x in self))
 
 

@@ -1,18 +1,14 @@
 """Logged decisions, checked and turned into arrays for off-policy evaluation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bayesbandit.errors import DataError
-from bayesbandit.io import Table, read_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd
+from bayesbandit.data import InputTable, read_table
 
 
 @dataclass(frozen=True)
@@ -24,9 +20,9 @@ class Log:
     `row[i]` had the reward `y[i]`. `index` is a DataFrame's own, to check a target's order of rows.
     """
 
-    table: Table
+    table: InputTable
     column: str
-    index: pd.Index | None
+    index: "pd.Index | None"
     labels: list[Any]
     action: np.ndarray
     propensity: np.ndarray
@@ -50,8 +46,6 @@ def read_log(
     source: Any, *, action: str, y: str, propensity: str, trials: str | None, others: Sequence[str]
 ) -> Log:
     """Read a DataFrame or a file. The columns `others` are left in `table` for the caller."""
-    import pandas as pd
-
     columns = [action, y, propensity, *others, *([] if trials is None else [trials])]
     for column in columns:
         if not isinstance(column, str | int):
@@ -77,7 +71,7 @@ def read_log(
     return Log(table, action, index, labels, codes, chances, row[kept], rewards[kept], count[kept])
 
 
-def require(table: Table, column: str, right: np.ndarray, rule: str) -> None:
+def require(table: InputTable, column: str, right: np.ndarray, rule: str) -> None:
     """Name the first row whose number in `column` breaks the rule."""
     if not right.all():
         i = int(right.argmin())

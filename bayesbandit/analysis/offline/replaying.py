@@ -1,9 +1,7 @@
 """Replay of a learning policy on a log whose actions were chosen uniformly at random."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +9,19 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bayesbandit.analysis.offline.stores import read_settled
-from bayesbandit.errors import DataError, InferenceWarning, ModelError, SolverError
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.errors import DataError, InferenceWarning, ModelError, SolverError
+from bayesbandit.core.lazy import pd
 from bayesbandit.live.engine import Engine
 from bayesbandit.live.tables import Columns, read_batch
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key, seed_words
+from bayesbandit.numerics.trees import stacked
 from bayesbandit.policies.base import Policy, check_policy
-from bayesbandit.policies.learner import FAILED, Learner, stacked
+from bayesbandit.policies.learner import FAILED, Learner
 from bayesbandit.problem import Problem
-from bayesbandit.simulation.simulate import by_name, check_count
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.simulation.simulate import by_name
 
 _UNEVEN = 1e-6
 
@@ -38,7 +36,7 @@ def replay(
     context: Columns | None = None,
     runs: int = 20,
     seed: int = 0,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Estimate the mean reward a round of policies that learn as they go.
 
     The log, a DataFrame, a file, a store or an agent, must have chosen each of the problem's arms
@@ -50,9 +48,7 @@ def replay(
     mean length; `spread`, the standard deviation of their values; and `se`, the standard error
     that the logged rewards give `value`, were the policy's choices fixed.
     """
-    import pandas as pd
-
-    if not isinstance(problem, Problem) or problem.actions.kind != "index":
+    if not isinstance(problem, Problem) or not problem.actions.encoding.one_arm:
         raise ModelError("replay needs a bb.Problem on bb.Arms.")
     check_count("runs", runs, 1, 10**6)
     check_count("seed", seed, 0)

@@ -1,7 +1,5 @@
 """The cross-fitted reward model of the doubly robust estimate."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,15 +7,15 @@ from scipy import sparse
 
 from bayesbandit.analysis.offline.intervals import Terms
 from bayesbandit.analysis.offline.logs import Log, require
-from bayesbandit.analysis.offline.targets import Target
-from bayesbandit.errors import DataError
-from bayesbandit.io import Table
+from bayesbandit.analysis.offline.targets import TargetPolicy
+from bayesbandit.core.errors import DataError
+from bayesbandit.data import InputTable
 
 _FOLDS = 5
 _MOST_CATEGORIES = 200
 
 
-def encode(table: Table, context: Sequence[str]) -> sparse.csr_array:
+def encode(table: InputTable, context: Sequence[str]) -> "sparse.csr_array":
     """A constant, then standardised numbers and an indicator for each value of a text column."""
     rows = np.arange(len(table))
     blocks = [sparse.csr_array(np.ones((len(table), 1)))]
@@ -39,7 +37,9 @@ def encode(table: Table, context: Sequence[str]) -> sparse.csr_array:
     return sparse.hstack(blocks, format="csr")
 
 
-def doubly_robust_terms(log: Log, target: Target, features: sparse.csr_array, seed: int) -> Terms:
+def doubly_robust_terms(
+    log: Log, target: TargetPolicy, features: "sparse.csr_array", seed: int
+) -> Terms:
     """Terms whose mean is the estimate.
 
     A term is the model's value of the target plus the weighted error of the model on the logged
@@ -71,7 +71,7 @@ def doubly_robust_terms(log: Log, target: Target, features: sparse.csr_array, se
     return Terms(np.concatenate(terms), np.ones(len(count)), count, min(corners), max(corners))
 
 
-def _pooled(x: sparse.csr_array, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _pooled(x: "sparse.csr_array", y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Coefficients for all actions together, shrunk towards the mean reward."""
     mean = np.average(y, weights=weight) if weight.any() else 0.0
     coefficients = _ridge(x, y - mean, weight)
@@ -80,7 +80,11 @@ def _pooled(x: sparse.csr_array, y: np.ndarray, weight: np.ndarray) -> np.ndarra
 
 
 def _by_action(
-    x: sparse.csr_array, residual: np.ndarray, weight: np.ndarray, action: np.ndarray, actions: int
+    x: "sparse.csr_array",
+    residual: np.ndarray,
+    weight: np.ndarray,
+    action: np.ndarray,
+    actions: int,
 ) -> np.ndarray:
     """Each action's departure from the pooled coefficients, of shape (actions, features)."""
     stops = np.cumsum(np.bincount(action, minlength=actions))
@@ -92,7 +96,7 @@ def _by_action(
     return own
 
 
-def _ridge(x: sparse.csr_array, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _ridge(x: "sparse.csr_array", y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The penalty is that of a prior under which the features explain as much as the noise."""
     size = x.shape[1]
     gram = (x.T @ x.multiply(weight[:, None])).toarray()

@@ -1,23 +1,21 @@
 """An agent's own decisions as a log, and an agent as the policy to evaluate."""
 
-from __future__ import annotations
-
 import warnings
-from contextlib import closing
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from bayesbandit.analysis.offline.logs import Log
-from bayesbandit.analysis.offline.targets import Target, from_probabilities
-from bayesbandit.errors import BanditWarning, DataError
+from bayesbandit.analysis.offline.targets import TargetPolicy, from_probabilities
+from bayesbandit.core.errors import BanditWarning, DataError
+from bayesbandit.core.lazy import pd
+from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
-from bayesbandit.live.database import Database, Record, is_database
 from bayesbandit.live.frames import decisions_frame, offers
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.store.base import Record
+from bayesbandit.store.opening import open_store
+from bayesbandit.store.sqlite import is_database
 
 _DRAWS, _FEWEST_DRAWS = 100_000, 200
 _MOST_PENDING = 0.01
@@ -26,7 +24,7 @@ _MOST_PENDING = 0.01
 class Settled(NamedTuple):
     """The decisions that have outcomes, indexed by id, with a column for each context number."""
 
-    frame: pd.DataFrame
+    frame: "pd.DataFrame"
     contexts: dict[str, list[str]]
     """Those columns, by the part of the context that they hold."""
     offers: list[frozenset[Any] | None]
@@ -38,23 +36,21 @@ class Settled(NamedTuple):
         return [column for part in self.contexts.values() for column in part]
 
 
-def decisions(store: Any) -> pd.DataFrame:
+def decisions(store: Any) -> "pd.DataFrame":
     """The decisions in a store, as `Agent.decisions` gives them. No model is needed."""
     return decisions_frame(_records(store))
 
 
 def _records(store: Any) -> list[Record]:
-    with closing(Database(store)) as database:
-        return [*database.since(0)]
+    with open_store(store) as log:
+        return [*log.since(0)]
 
 
 def read_settled(log: Any) -> Settled | None:
     """From an agent or the path of a store; None for any other log."""
-    import pandas as pd
-
     if not isinstance(log, Agent) and not is_database(log):
         return None
-    records = log._records() if isinstance(log, Agent) else _records(log)
+    records = inspection.records(log) if isinstance(log, Agent) else _records(log)
     frame, offered = decisions_frame(records).set_index("id"), offers(records)
     frame, contexts = _mature(frame), {}
     numbers: dict[str, Any] = {}
@@ -70,7 +66,7 @@ def read_settled(log: Any) -> Settled | None:
     return Settled(frame, contexts, [*map(offered.get, frame.index)])
 
 
-def _mature(frame: pd.DataFrame) -> pd.DataFrame:
+def _mature(frame: "pd.DataFrame") -> "pd.DataFrame":
     """The settled among the longest run of first decisions in which hardly any are pending.
 
     Where more are, the settled ones are no fair sample: good outcomes may be reported sooner.
@@ -91,7 +87,7 @@ def _mature(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[:used][~waiting[:used]]
 
 
-def agent_target(agent: Agent, log: Log, contexts: Any, available: Any) -> Target:
+def agent_target(agent: Agent, log: Log, contexts: Any, available: Any) -> TargetPolicy:
     """The agent's policy as it now stands, in each row's context and among its available arms."""
     rows = len(log.table)
     offers = [None] * rows if available is None else list(available)

@@ -1,27 +1,23 @@
 """The policy to evaluate, as probabilities lined up with a log."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesbandit.analysis.offline.logs import Log, require
-from bayesbandit.errors import DataError
-from bayesbandit.io import match_labels
-from bayesbandit.io.names import refuse_totals
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd
+from bayesbandit.data import match_labels
+from bayesbandit.data.names import refuse_totals
 
 _ROUNDING = 1e-4
 _NEGLIGIBLE = 0.01
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetPolicy:
     """A policy's probabilities in each row of a log.
 
     `logged` is that of the logged action, of shape (rows,). Where the others are known, `every`
@@ -37,14 +33,12 @@ class Target:
     """By logged arm, the share of rows in which the policy takes it though it was not on offer."""
 
 
-def read_target(target: Any, log: Log) -> Target:
+def read_target(target: Any, log: Log) -> TargetPolicy:
     """Line up any of the forms that `evaluate` takes."""
-    import pandas as pd
-
     if isinstance(target, str):
         logged = log.table.numbers(target)
         require(log.table, target, (logged >= 0) & (logged <= 1), "from 0 to 1")
-        return Target(logged, log.action)
+        return TargetPolicy(logged, log.action)
     if isinstance(target, pd.DataFrame):
         _check_rows(len(target), target.index, log)
         return from_probabilities(list(target.columns), _floats(target), log)
@@ -66,10 +60,10 @@ def read_target(target: Any, log: Log) -> Target:
             f"{log.table.where(i)}: the target's probability must be from 0 to 1; "
             f"found {logged[i]:.10g}."
         )
-    return Target(logged, log.action)
+    return TargetPolicy(logged, log.action)
 
 
-def from_probabilities(labels: list[Any], chances: np.ndarray, log: Log) -> Target:
+def from_probabilities(labels: list[Any], chances: np.ndarray, log: Log) -> TargetPolicy:
     """From the probabilities of `labels`, of shape (rows or 1, labels). Others have none."""
     if chances.shape[1:] != (len(labels),):
         raise DataError("The target must give one probability for each action.")
@@ -89,11 +83,11 @@ def from_probabilities(labels: list[Any], chances: np.ndarray, log: Log) -> Targ
     means[action[log.row]] = 0
     unseen = {labels[j]: float(means[j]) for j in np.flatnonzero(means)}
     rows = np.arange(len(action)) if len(every) > 1 else 0
-    return Target(every[rows, action], action, every, unseen)
+    return TargetPolicy(every[rows, action], action, every, unseen)
 
 
-def not_offered(target: Target, log: Log, offers: list[Any]) -> dict[Any, float]:
-    """`Target.not_offered`, given each row's set of arms, or None where that is not known."""
+def not_offered(target: TargetPolicy, log: Log, offers: list[Any]) -> dict[Any, float]:
+    """`TargetPolicy.not_offered`, given each row's set of arms, or None where that is not known."""
     if target.every is None:
         return {}
     distinct = {offer: code for code, offer in enumerate(set(offers))}
@@ -124,7 +118,7 @@ def _places(log: Log, labels: list[Any]) -> list[int | None]:
     return places
 
 
-def _by_action(target: pd.Series, log: Log) -> bool:
+def _by_action(target: "pd.Series", log: Log) -> bool:
     """A Series is by row if it is as long as the log, unless it is indexed by just the actions."""
     if len(target) != len(log.table):
         return len(target) <= len(log.labels) or abs(_floats(target).sum() - 1) <= _ROUNDING
@@ -138,10 +132,8 @@ def _floats(values: Any) -> np.ndarray:
         raise DataError(f"The target must hold probabilities ({error}).") from None
 
 
-def _check_rows(length: int, index: pd.Index | None, log: Log) -> None:
+def _check_rows(length: int, index: "pd.Index | None", log: Log) -> None:
     """Rows pair up by position, so an index that pairs them another way is refused."""
-    import pandas as pd
-
     if length != len(log.table):
         raise DataError(f"The target has {length} rows but the log has {len(log.table)}.")
     if index is None or log.index is None or index.equals(log.index):

@@ -1,23 +1,18 @@
 """What is believed about each arm."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesbandit.analysis.plots import style
-from bayesbandit.errors import DataError
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd, plt
 
 MOST_ARMS = 1000
 _LONGEST_LABEL = 48
 
 
-def intervals(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+def intervals(table: "pd.DataFrame", *, ax: "plt.Axes | None" = None) -> "plt.Axes":
     """Draw one row an arm, in the table's order: a dot at `mean` on a bar from `lower` to `upper`.
 
     `table` is indexed by the arms' labels. With a column `probability_best`, that is written on
@@ -57,8 +52,6 @@ def intervals(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def _columns(table: Any) -> list[Any]:
-    import pandas as pd
-
     if not isinstance(table, pd.DataFrame):
         raise DataError(f"Expected a DataFrame with one row an arm, not {type(table).__name__}.")
     needed = ["mean", "lower", "upper"]

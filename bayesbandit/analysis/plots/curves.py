@@ -1,20 +1,15 @@
 """Means over runs, round by round, with their error bands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesbandit.analysis.plots import style
-from bayesbandit.errors import DataError
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.axes import Axes
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import plt, xr
 
 Bound = ArrayLike | Callable[[np.ndarray], ArrayLike]
 
@@ -23,13 +18,13 @@ MOST_POINTS = 2000
 
 
 def regret(
-    result: xr.Dataset,
+    result: "xr.Dataset",
     *,
     cumulative: bool = True,
     bounds: Mapping[str, Bound] | None = None,
     log_rounds: bool = False,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "plt.Axes | None" = None,
+) -> "plt.Axes":
     """Draw each policy's mean regret, in a band of two standard errors on each side.
 
     `bounds` maps a name to an array with one value a round, or to a function of the array of
@@ -56,7 +51,7 @@ def regret(
     return ax
 
 
-def ratio_to_optimal(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+def ratio_to_optimal(result: "xr.Dataset", *, ax: "plt.Axes | None" = None) -> "plt.Axes":
     """Draw the travel time so far over that of the best route, with bands as in `regret`."""
     result = _checked(result, "ratio_to_optimal", " Only simulations on paths have it.")
     ax = style.axes(ax)
@@ -67,9 +62,7 @@ def ratio_to_optimal(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _checked(result: Any, variable: str, hint: str = "") -> xr.Dataset:
-    import xarray as xr
-
+def _checked(result: Any, variable: str, hint: str = "") -> "xr.Dataset":
     if not isinstance(result, xr.Dataset):
         raise DataError(f"Expected the Dataset of a simulation, not {type(result).__name__}.")
     if variable not in result:
@@ -94,7 +87,7 @@ def _evaluated(name: str, bound: Bound, rounds: np.ndarray) -> np.ndarray:
         ) from error
 
 
-def _draw(ax: Axes, result: xr.Dataset, variable: str) -> str | None:
+def _draw(ax: "plt.Axes", result: "xr.Dataset", variable: str) -> str | None:
     """Draw the curves and bands, and return what to say about the bands."""
     rounds, means = result["round"].to_numpy(), result[variable].to_numpy()
     errors = np.asarray(result.get(f"{variable}_se", np.full(means.shape, np.nan)))

@@ -1,21 +1,17 @@
 """Routes on a map of their network."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bayesbandit.actions.paths import Paths
+from bayesbandit.actions.paths.space import Paths
 from bayesbandit.analysis.plots import style
-from bayesbandit.errors import DataError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import plt
 
 
-def route(paths: Paths, routes: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
+def route(paths: Paths, routes: Mapping[str, Any], *, ax: "plt.Axes | None" = None) -> "plt.Axes":
     """Draw named routes over the network, whose nodes need the attributes `x` and `y`.
 
     A route is a tuple of edges, as in a decision, or its nodes. Each is drawn narrower than the

@@ -1,22 +1,15 @@
 """Figures of a robustness study: a heat map, a grid of curves, and the curve of a sweep."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesbandit.analysis.plots import curves, style
 from bayesbandit.analysis.robustness.summaries import checked, summary
-from bayesbandit.errors import DataError
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd, plt, xr
 
 METRICS = {
     "regret": "Mean total regret",
@@ -31,13 +24,13 @@ _IDEAL = {"difference": 0.0, "coverage": 0.9}
 
 
 def heat_map(
-    result: xr.Dataset,
+    result: "xr.Dataset",
     metric: str = "regret",
     *,
     baseline: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "plt.Axes | None" = None,
+) -> "plt.Axes":
     """Draw one column of `bb.robustness.summary`, with agents in rows and truths in columns."""
     from matplotlib.colors import CenteredNorm
 
@@ -73,13 +66,11 @@ def heat_map(
     return ax
 
 
-def regret_grid(result: xr.Dataset, *, cumulative: bool = True) -> Figure:
+def regret_grid(result: "xr.Dataset", *, cumulative: bool = True) -> "plt.Figure":
     """Draw the policies' regret curves, with truths in rows and problems in columns.
 
     With one policy, each truth has one panel, with a curve for each problem.
     """
-    import matplotlib.pyplot as plt
-
     result = checked(result)
     truths, problems = _labels(result, "truth"), _labels(result, "problem")
     if "setting" in result.attrs:
@@ -122,13 +113,13 @@ def regret_grid(result: xr.Dataset, *, cumulative: bool = True) -> Figure:
 
 
 def sweep(
-    result: xr.Dataset,
+    result: "xr.Dataset",
     metric: str = "regret",
     *,
     baseline: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "plt.Axes | None" = None,
+) -> "plt.Axes":
     """Draw one column of the summary against the truths' names, which must be numbers."""
     result = checked(result)
     x = result["truth"].to_numpy()
@@ -150,7 +141,7 @@ def sweep(
 
 
 def _measured(
-    result: xr.Dataset, metric: str, baseline: Any, tolerance: Any
+    result: "xr.Dataset", metric: str, baseline: Any, tolerance: Any
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """A metric and its standard errors, shaped (agents, truths), and its name in words."""
     if metric not in METRICS:
@@ -164,14 +155,14 @@ def _measured(
     return values, errors, title
 
 
-def _agents(result: xr.Dataset) -> list[str]:
+def _agents(result: "xr.Dataset") -> list[str]:
     """Each pair of a problem and a policy, named by what tells it from the others."""
     varied = [dim for dim in ("problem", "policy") if result.sizes[dim] > 1]
     names = product(*(_labels(result, dim) for dim in varied or ("problem", "policy")))
     return [", ".join(pair) for pair in names]
 
 
-def _labels(result: xr.Dataset, dim: str) -> list[str]:
+def _labels(result: "xr.Dataset", dim: str) -> list[str]:
     return [f"{x:g}" if isinstance(x, float) else str(x) for x in result[dim].to_numpy().tolist()]
 
 

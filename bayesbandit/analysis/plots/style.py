@@ -1,12 +1,8 @@
 """The look that all figures share. Nothing here changes matplotlib's global settings."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
+from bayesbandit.core.lazy import plt
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
 """Okabe and Ito's colour-blind-safe set, with olive for its yellow, which is faint on white."""
@@ -21,12 +17,10 @@ _LEGEND_ROWS = 18
 _LONGEST_INSIDE = 32
 
 
-def axes(ax: Axes | None, size: tuple[float, float] = (7.0, 4.4)) -> Axes:
+def axes(ax: "plt.Axes | None", size: tuple[float, float] = (7.0, 4.4)) -> "plt.Axes":
     """The Axes given, or those of a new figure of `size` inches."""
     if ax is not None:
         return ax
-    import matplotlib.pyplot as plt
-
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
@@ -36,7 +30,7 @@ def line(place: int) -> dict[str, Any]:
     return {"color": COLOURS[colour], "linestyle": DASHES[lap % len(DASHES)]}
 
 
-def name(drawn: Line2D, text: object, kind: str) -> None:
+def name(drawn: "plt.Line2D", text: object, kind: str) -> None:
     """List a line in the legend as `text`."""
     drawn.set_label(str(text))
     drawn.set_gid(f"bayesbandit-{kind}-{count(drawn.axes, kind)}")
@@ -47,7 +41,7 @@ def count(ax: Any, kind: str) -> int:
     return sum(_is_named(drawn, kind) for drawn in ax.lines)
 
 
-def legend(ax: Axes, *, title: str | None = None, outside: bool = False) -> None:
+def legend(ax: "plt.Axes", *, title: str | None = None, outside: bool = False) -> None:
     """List the named lines and whatever the user labelled, beside the Axes if they are many."""
     named = [drawn for drawn in ax.lines if _is_named(drawn)]
     others = [artist for artist in ax.get_legend_handles_labels()[0] if artist not in named]
@@ -74,7 +68,7 @@ def legend(ax: Axes, *, title: str | None = None, outside: bool = False) -> None
         text.set(**LITERAL)
 
 
-def finish(ax: Axes, x: str, y: str, *, grid: Any = "both") -> None:
+def finish(ax: "plt.Axes", x: str, y: str, *, grid: Any = "both") -> None:
     """Label the axes, and lighten the frame."""
     ax.set_xlabel(x, **LITERAL)
     ax.set_ylabel(y, **LITERAL)
@@ -84,5 +78,5 @@ def finish(ax: Axes, x: str, y: str, *, grid: Any = "both") -> None:
         ax.grid(axis=grid, color="0.9", linewidth=0.7)
 
 
-def _is_named(drawn: Line2D, kind: str = "") -> bool:
+def _is_named(drawn: "plt.Line2D", kind: str = "") -> bool:
     return (drawn.get_gid() or "").startswith(f"bayesbandit-{kind}")

@@ -7,19 +7,17 @@ from contextlib import contextmanager
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
+from bayesbandit.core.lazy import xr
 from bayesbandit.policies.base import Policy, check_policy
-from bayesbandit.problem import Problem
+from bayesbandit.problem import Problem, check_problem
 from bayesbandit.simulation.simulate import by_name, simulate
 from bayesbandit.simulation.truths import check_same_actions, t_is_context
 from bayesbandit.simulation.world import World
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 Truth = Callable[..., Any] | Problem | None
 
@@ -116,8 +114,6 @@ def _cross(
     checkpoint: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> "xr.Dataset":
-    import xarray as xr
-
     _check(cells, by_name(policies), settings.get("params"))
     results = {}
     for names, (problem, truth) in cells.items():
@@ -143,8 +139,7 @@ def _check(cells: dict[Any, tuple[Problem, Any]], policies: dict[str, Policy], p
     readings: dict[Any, bool] = {}
     for names, (problem, truth) in cells.items():
         with _blamed(names):
-            if not isinstance(problem, Problem):
-                raise ModelError(f"A problem must be a bb.Problem, not {type(problem).__name__}.")
+            check_problem(problem)
             check_same_actions(problem.actions, first.actions)
             for policy in policies.values():
                 check_policy(policy, problem)

@@ -3,15 +3,12 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bayesbandit.errors import DataError
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd, xr
 
 DIMS = ("truth", "problem", "policy")
 TAIL = 0.05
@@ -41,8 +38,6 @@ def summary(
     tolerance
         By default, the result's: 5% of the mean regret of the first round under each truth.
     """
-    import xarray as xr
-
     result = checked(result)
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise DataError(f"tolerance must be a regret per round, 0 or more, not {tolerance!r}.")
@@ -63,8 +58,6 @@ def summary(
 
 def checked(result: Any) -> "xr.Dataset":
     """A study's Dataset with all three dimensions, though `sel` may have taken some away."""
-    import xarray as xr
-
     if not isinstance(result, xr.Dataset):
         raise DataError(f"Expected the Dataset of bb.robustness, not {type(result).__name__}.")
     for name in (*DIMS, "total_regret", "final_regret", "coverage", "tolerance"):

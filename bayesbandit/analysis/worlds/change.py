@@ -11,11 +11,12 @@ from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
 from bayesbandit.analysis.worlds import editing
-from bayesbandit.analysis.worlds.editing import COPY_OF, Model, Selection, Sites, Source, Unsuited
-from bayesbandit.errors import ModelError
+from bayesbandit.analysis.worlds.editing import COPY_OF, ChosenSites, Model, Sites, Source, Unsuited
+from bayesbandit.core.checks import check_count
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.program import takes_round
-from bayesbandit.simulation.simulate import MOST_ROUNDS, check_count
+from bayesbandit.simulation.simulate import MOST_ROUNDS
 
 MOST_CHANGES = 64
 
@@ -91,7 +92,7 @@ def _world(
                 function(*args, **kwargs, **({"t": t} if timed else {}))
             return handler
 
-        first = run(_Draw(Selection(name, "parameter", names), suits))
+        first = run(_Draw(ChosenSites(name, "parameter", names), suits))
         first.selection.check()
         if first.factors and first.moving != set(first.messages):
             raise ModelError(f"The prior has a factor, so {name} must change every parameter.")
@@ -108,7 +109,7 @@ def _world(
 class _Draw(Messenger):
     """Let only the prior's sites through, and note the parameters."""
 
-    def __init__(self, selection: Selection, suits: Callable[[Law], bool]) -> None:
+    def __init__(self, selection: ChosenSites, suits: Callable[[Law], bool]) -> None:
         super().__init__()
         self.selection, self.suits = selection, suits
         self.messages: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from bayesbandit.errors import ModelError
+from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND
 from bayesbandit.modeling.program import innermost, takes_round
@@ -27,7 +27,7 @@ class Unsuited(Exception):
     """Why a world cannot change a site."""
 
 
-class Selection:
+class ChosenSites:
     """The sites that one call of a world changes: those named, or else all that suit it."""
 
     def __init__(self, world: str, role: str, names: tuple[str, ...] | None) -> None:

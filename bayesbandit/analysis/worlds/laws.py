@@ -10,7 +10,21 @@ from bayesbandit.modeling.laws import Law
 from bayesbandit.numerics import samplers
 
 
-class Stretched(dist.Distribution):
+class _Wilder(dist.Distribution):
+    base_dist: Any
+
+    @property
+    def support(self) -> Any:
+        return self.base_dist.support
+
+    @property
+    def mean(self) -> Any:
+        if (mean := Law(self.base_dist, self.batch_shape).mean()) is None:
+            raise NotImplementedError
+        return mean
+
+
+class Stretched(_Wilder):
     """A positive variable times `factor`, or a real one whose distance from its mean is.
 
     The mean is visibly affine in `factor`, so the expected reward keeps its closed form.
@@ -24,12 +38,8 @@ class Stretched(dist.Distribution):
         super().__init__(batch_shape=jnp.shape(factor))
 
     @property
-    def support(self) -> Any:
-        return self.base_dist.support
-
-    @property
     def mean(self) -> Any:
-        mean = _mean(self.base_dist, self.batch_shape)
+        mean = super().mean
         return mean if self.centred else mean * self.factor
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
@@ -45,7 +55,7 @@ class Stretched(dist.Distribution):
         return self.mean if self.centred else 0.0
 
 
-class Contaminated(dist.Distribution):
+class Contaminated(_Wilder):
     """`unusual` with some chance and else `usual`, which together have the mean of `base_dist`."""
 
     pytree_data_fields = ("base_dist", "usual", "unusual", "chance")
@@ -53,14 +63,6 @@ class Contaminated(dist.Distribution):
     def __init__(self, base_dist: Any, usual: Any, unusual: Any, chance: float) -> None:
         self.base_dist, self.usual, self.unusual, self.chance = base_dist, usual, unusual, chance
         super().__init__(batch_shape=usual.batch_shape)
-
-    @property
-    def support(self) -> Any:
-        return self.base_dist.support
-
-    @property
-    def mean(self) -> Any:
-        return _mean(self.base_dist, self.batch_shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         (first, second), shape = jax.random.split(key), self.shape(sample_shape)
@@ -72,10 +74,3 @@ class Contaminated(dist.Distribution):
             jnp.log1p(-self.chance) + self.usual.log_prob(value),
             jnp.log(self.chance) + self.unusual.log_prob(value),
         )
-
-
-def _mean(base: dist.Distribution, shape: tuple[int, ...]) -> jax.Array:
-    mean = Law(base, shape).mean()
-    if mean is None:
-        raise NotImplementedError
-    return mean

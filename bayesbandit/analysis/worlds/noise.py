@@ -12,7 +12,7 @@ from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
 from bayesbandit.analysis.worlds import editing
-from bayesbandit.analysis.worlds.editing import Model, Selection, Sites, Source, Unsuited
+from bayesbandit.analysis.worlds.editing import ChosenSites, Model, Sites, Source, Unsuited
 from bayesbandit.analysis.worlds.laws import Contaminated, Stretched
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND
@@ -111,7 +111,7 @@ def _is_real(law: Law) -> bool:
 class _Noise(Messenger):
     """Change the outcomes, and hold back a stated expected reward, which may no longer be true."""
 
-    def __init__(self, selection: Selection, change: Callable[[Law, Draw], Any]) -> None:
+    def __init__(self, selection: ChosenSites, change: Callable[[Law, Draw], Any]) -> None:
         super().__init__()
         self.selection, self.change = selection, change
         self.names: set[str] = set()
@@ -144,7 +144,7 @@ def _world(name: str, model: Source, sites: Sites, change: Callable[[Law, Draw],
     function, names = editing.function_of(model), editing.site_names(sites)
 
     def world(*args: Any, **kwargs: Any) -> None:
-        noise = _Noise(Selection(name, "outcome", names), change)
+        noise = _Noise(ChosenSites(name, "outcome", names), change)
         with noise:
             function(*args, **kwargs)
         noise.selection.check()

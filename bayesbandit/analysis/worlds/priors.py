@@ -13,10 +13,10 @@ from numpyro.distributions import constraints, transforms
 from numpyro.primitives import Messenger
 
 from bayesbandit.analysis.worlds import editing
-from bayesbandit.analysis.worlds.editing import Model, Selection, Sites, Source, Unsuited
-from bayesbandit.errors import DataError, ModelError
-from bayesbandit.modeling.laws import Gaussian, Law
-from bayesbandit.numerics.casting import as_numbers
+from bayesbandit.analysis.worlds.editing import ChosenSites, Model, Sites, Source, Unsuited
+from bayesbandit.core.casting import as_numbers
+from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.modeling.laws import GaussianLaw, Law
 
 _SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic)
 
@@ -49,7 +49,7 @@ def rescale_prior(model: Source, by: float, *, sites: Sites = None) -> Model:
 
 
 class _Priors(Messenger):
-    def __init__(self, selection: Selection, change: Callable[[Law], Any]) -> None:
+    def __init__(self, selection: ChosenSites, change: Callable[[Law], Any]) -> None:
         super().__init__()
         self.selection, self.change = selection, change
 
@@ -62,7 +62,7 @@ def _world(name: str, model: Source, sites: Sites, change: Callable[[Law], Any])
     function, names = editing.function_of(model), editing.site_names(sites)
 
     def world(*args: Any, **kwargs: Any) -> None:
-        selection = Selection(name, "parameter", names)
+        selection = ChosenSites(name, "parameter", names)
         with _Priors(selection, change):
             function(*args, **kwargs)
         selection.check()
@@ -132,7 +132,7 @@ def _check_continuous(law: Law) -> None:
         raise Unsuited("it is discrete")
 
 
-def _from_gaussian(gaussian: Gaussian) -> dist.Distribution:
+def _from_gaussian(gaussian: GaussianLaw) -> dist.Distribution:
     if not gaussian.joint:
         return (dist.LogNormal if gaussian.log else dist.Normal)(gaussian.loc, gaussian.scale)
     normal = dist.MultivariateNormal(gaussian.loc, scale_tril=gaussian.scale)

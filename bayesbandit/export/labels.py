@@ -1,0 +1,133 @@
+"""Find the axes that an arm or an edge indexes, and name their entries."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesbandit.core.cache import per_problem
+from bayesbandit.export.draws import prior_draws
+from bayesbandit.modeling.model import Model
+from bayesbandit.modeling.program import Given, Values
+from bayesbandit.numerics.keys import as_key, seed_words
+from bayesbandit.problem import Problem
+
+_PROBES = 32
+
+
+def action_names(problem: Problem) -> np.ndarray:
+    """The labels of the arms or edges, as distinct values that NetCDF can hold."""
+    labels: Sequence[Any] = list(problem.actions.labels)
+    whole = all(isinstance(x, Integral) and not isinstance(x, bool) for x in labels)
+    if (whole and max(map(abs, labels)) < 2**63) or all(isinstance(x, float) for x in labels):
+        return np.array(labels)
+    names = [*map(problem.actions.encoding.name, labels)]
+    return np.array(names if len(set(names)) == len(names) else [*map(repr, labels)])
+
+
+def element_name(problem: Problem, site: str, flat: int) -> str:
+    """One element of a parameter as ArviZ shows it, such as `mean[green]`."""
+    place: list[Any] = [*map(int, np.unravel_index(flat, problem.traced.sites[site].shape))]
+    if (axis := action_axes(problem).get(site)) is not None:
+        place[axis] = action_names(problem)[place[axis]]
+    return f"{site}[{', '.join(map(str, place))}]" if place else site
+
+
+@per_problem
+def action_axes(problem: Problem) -> dict[str, int]:
+    """The axis of each site along which entry i, and no other, concerns arm or edge i.
+
+    The right length is not enough: three weights for three arms may each affect them all. So the
+    model is tried on pairs of draws from the prior, with entries of one swapped into the other.
+    """
+    model = problem.traced
+    if model.actions.encoding.continuous or not _candidates(
+        model, model.parameters + model.derived
+    ):
+        return {}
+    draws = prior_draws(problem, as_key(seed_words(0)), 2 * _PROBES)
+    pairs = [{n: x[half::2] for n, x in draws.items()} for half in (0, 1)]
+    places = np.resize(np.unique(np.linspace(0, model.actions.size - 1, _PROBES)), _PROBES)
+    probes = (*pairs, places.round().astype(int))
+    axes = _passing(lambda *probe: _try_parameters(model, *probe), probes)
+    return axes | _passing(lambda *probe: _try_derived(model, axes, *probe), probes)
+
+
+def _passing(trial: Any, probes: Any) -> dict[str, int]:
+    """The first axis of each site that, in some trial, was always local and sometimes felt."""
+    found: dict[str, int] = {}
+    results = jax.jit(lambda probes: jax.lax.map(lambda probe: trial(*probe), probes))(probes)
+    for (name, axis, _), (local, felt) in sorted(jax.device_get(results).items()):
+        if local.all() and felt.any():
+            found.setdefault(name, axis)
+    return found
+
+
+def _try_parameters(model: Model, first: Values, second: Values, i: jax.Array) -> Any:
+    given = _playing(model, i)
+    noise = {n: x for n, x in model.example_values(given, first).items() if n in model.noise}
+
+    def effect(parameters: Values) -> jax.Array:
+        values = {**parameters, **noise}
+        each = [model.law(n, values, given).log_prob(values[n]).sum() for n in model.outcomes]
+        each += [
+            model.program.value(name, values, given).sum()
+            for name in ("reward", "expected_reward")
+            if name in model.sites and name not in model.drawn
+        ]
+        return jnp.array(each)
+
+    return {
+        (name, axis, "local"): _swap(effect, first, second, {name: axis}, i)
+        for name, axis in _candidates(model, model.parameters)
+    }
+
+
+def _try_derived(model: Model, axes: Any, first: Values, second: Values, i: jax.Array) -> Any:
+    """Entry i follows entry i of the labelled parameters, or is what arm i's outcome is given."""
+    given, results = _playing(model, i), {}
+    arrays = model.program.arrays(model.example_values(given, first), given)
+    arguments = [x for name in model.outcomes for x in arrays[name]]
+    arguments = [x[i] if x.shape == (model.actions.size,) else x for x in arguments]
+    for name, axis in _candidates(model, model.derived):
+
+        def entry(values: Values, name: str = name, axis: int = axis) -> jax.Array:
+            return jnp.take(model.program.value(name, values, given), i, axis)
+
+        results[name, axis, "local"] = _swap(entry, first, second, axes, i)
+        own = entry(first)
+        matches = [_same(own, x) for x in arguments if x.shape == own.shape]
+        results[name, axis, "argument"] = (jnp.any(jnp.array([False, *matches])),) * 2
+    return results
+
+
+def _swap(effect: Any, first: Values, second: Values, axes: dict[str, int], i: jax.Array) -> Any:
+    """Whether changing every entry but i does nothing, and whether changing entry i does."""
+
+    def changed(inside: bool) -> jax.Array:
+        values = dict(first)
+        for name, axis in axes.items():
+            own = jax.lax.broadcasted_iota(int, first[name].shape, axis) == i
+            values[name] = jnp.where(own == inside, second[name], first[name])
+        return effect(values)
+
+    return _same(effect(first), changed(False)), ~_same(effect(first), changed(True))
+
+
+def _same(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.allclose(a.astype(float), b.astype(float), rtol=1e-11, atol=1e-12, equal_nan=True)
+
+
+def _playing(model: Model, i: jax.Array) -> Given:
+    """A round of arm or edge i alone."""
+    example = model.example
+    return example._replace(action=model.actions.encoding.alone(i, example.action))
+
+
+def _candidates(model: Model, names: tuple[str, ...]) -> list[tuple[str, int]]:
+    shapes = {name: model.sites[name].shape for name in names}
+    size = model.actions.size
+    return [(n, axis) for n in names for axis, length in enumerate(shapes[n]) if length == size]

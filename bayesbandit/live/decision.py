@@ -1,0 +1,45 @@
+"""What `Agent.select` returns."""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesbandit.store.events import Decided
+
+
+@dataclass(frozen=True)
+class Decision:
+    """An action to take. Report its outcome with `agent.observe(decision.id, y)`."""
+
+    id: int
+    action: Any
+    context: Any = None
+    time: datetime | None = field(default=None, compare=False, repr=False)
+    propensity_method: str = field(default="none", compare=False, repr=False)
+    """`exact`, `none`, or how the propensity is estimated."""
+
+    @classmethod
+    def of(cls, event: Decided, estimate: Callable[[int], float]) -> "Decision":
+        """With copies, so that a caller who edits an array cannot edit the record."""
+        action = event.action.copy() if isinstance(event.action, np.ndarray) else event.action
+        context = None if event.context is None else jax.tree.map(copy, event.context)
+        made = cls(event.id, action, context, datetime.fromtimestamp(event.time, UTC), event.method)
+        vars(made)["_propensity"] = estimate if event.deferred else event.propensity
+        return made
+
+    @property
+    def propensity(self) -> float:
+        """The probability with which the action was chosen."""
+        value = vars(self).get("_propensity", math.nan)
+        if callable(value):
+            value = vars(self)["_propensity"] = value(self.id)
+        return value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_propensity": self.propensity}

@@ -1,5 +1,0 @@
-"""An agent's posterior and log, for ArviZ."""
-
-from bayesbandit.live.export.groups import to_arviz
-
-__all__ = ["to_arviz"]

@@ -1,0 +1,1 @@
+"""Expected rewards, and the scores that stand for them."""

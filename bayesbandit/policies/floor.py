@@ -1,0 +1,53 @@
+"""A floor under each arm's probability."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bayesbandit.actions.choices import Choice
+from bayesbandit.core.checks import check_number
+from bayesbandit.core.errors import ModelError
+from bayesbandit.numerics import samplers
+from bayesbandit.policies.base import Feedback, Policy
+from bayesbandit.policies.turn import Turn
+from bayesbandit.problem import Problem
+
+
+def check_floor(floor: Any, problem: Problem) -> float:
+    """The floor as a float, if every arm can have that probability."""
+    check_number("floor", floor, 0, 1)
+    if floor and not problem.actions.encoding.one_arm:
+        raise ModelError("A floor needs bb.Arms. To explore elsewhere, use bb.EpsilonGreedy.")
+    if floor * problem.actions.size > 1 + 1e-9:
+        size = problem.actions.size
+        raise ModelError(f"With {size} arms the floor can be at most {1 / size:.4g}, not {floor}.")
+    return float(floor)
+
+
+@dataclass(frozen=True)
+class Floored(Policy):
+    """A policy mixed with just enough uniform choice to give each available arm `floor`.
+
+    The policy hears of a uniform choice as it does of one made elsewhere: with a memo of NaN.
+    """
+
+    policy: Policy
+    floor: float
+
+    def init(self, problem: Problem) -> Any:
+        return self.policy.init(problem)
+
+    def update(self, state: Any, feedback: Feedback) -> Any:
+        return self.policy.update(state, feedback)
+
+    def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
+        choice = self.policy.choose(key, state, turn)
+        choice = choice if isinstance(choice, Choice) else Choice(choice)
+        coin, pick = jax.random.split(jax.random.fold_in(key, 2**31))
+        uniform = samplers.uniform(coin) < self.floor * turn.allowed.sum()
+        return choice._replace(
+            action=jnp.where(uniform, turn.random(pick).action, choice.action),
+            memo=jnp.where(uniform, jnp.nan, choice.memo),
+        )

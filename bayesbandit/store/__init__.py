@@ -1,0 +1,1 @@
+"""An agent's event log: one protocol, its back ends, and its encoding."""

@@ -1,0 +1,155 @@
+"""Events as plain values in users' terms, and back under a problem that may have changed."""
+
+import json
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesbandit.core.casting import as_numbers, cast
+from bayesbandit.core.errors import DataError, StoreError
+from bayesbandit.problem import Problem
+from bayesbandit.store.base import Record, to_json
+from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome, Retired, address
+
+
+def check_labels(problem: Problem) -> None:
+    """Refuse labels that would not come back from JSON as they are."""
+    for label in problem.actions.labels:
+        try:
+            kept = frozen(json.loads(to_json(label))) == label
+        except (AttributeError, TypeError, ValueError):
+            kept = False
+        if not kept:
+            raise StoreError(
+                f"A store cannot keep the label {label!r}. Use text, finite numbers, booleans, "
+                "None, or tuples of those."
+            )
+
+
+def frozen(value: Any) -> Any:
+    """JSON's lists as tuples."""
+    if isinstance(value, dict):
+        return {name: frozen(item) for name, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
+def dump(problem: Problem, event: Event) -> Record:
+    """An event as it is stored. Fields without a value are left out."""
+    return Record(*address(event), {"time": event.time} | _body(problem, event))
+
+
+def _body(problem: Problem, event: Event) -> dict[str, Any]:
+    if isinstance(event, Notice):
+        return event.body
+    if isinstance(event, Retired):
+        return {"labels": event.labels}
+    if isinstance(event, Batch):
+        return _dump_table(problem, event)
+    action = event.action.tolist() if isinstance(event.action, np.ndarray) else event.action
+    more = {"context": jax.tree.map(_listed, event.context)}
+    more |= {"policy": event.policy, "memo": _finite(event.memo)}
+    if isinstance(event, Decided):
+        labels = problem.actions.labels
+        more |= {"propensity": _finite(event.propensity), "method": event.method}
+        if event.available is not None:
+            more["available"] = [labels[i] for i in np.flatnonzero(event.available).tolist()]
+    else:
+        y = {name: _listed(x) for name, x in event.y.items()}
+        more |= {"y": y, "reward": _finite(event.reward), "source": event.source}
+        more["decided"] = _finite(event.decided)
+    return {"action": action} | {name: value for name, value in more.items() if value is not None}
+
+
+def load(problem: Problem, record: Record) -> Event:
+    """The inverse of `dump`, or `DataError` if the event does not fit the problem."""
+    kind, body, actions = record.kind, record.body, problem.actions
+    id: Any = record.id
+    if kind in ("setup", "window", "note"):
+        return Notice(kind, {name: x for name, x in body.items() if name != "time"}, body["time"])
+    if kind == "retired":
+        return Retired(tuple(map(frozen, body["labels"])), body["time"])
+    if kind == "table":
+        return _load_table(problem, id, body)
+    action = actions.encoding.canonical(frozen(body["action"]))
+    by: tuple[Any, float]
+    contexts, by = problem.traced.contexts, (body.get("policy"), body.get("memo", math.nan))
+    context = contexts.encode(body.get("context")) if contexts else None
+    if kind == "outcome":
+        y, reward = problem.admission.numbers(body["y"], action), body.get("reward", math.nan)
+        how = body["source"], body["time"], reward, body.get("decided", math.nan)
+        return Outcome(id, action, context, y, *by, *how)
+    available = None
+    if "available" in body:
+        offered = set(map(frozen, body["available"]))
+        available = np.array([label in offered for label in actions.labels])
+    propensity = body.get("propensity", math.nan)
+    return Decided(id, body["time"], action, context, available, *by, propensity, body["method"])
+
+
+def window(seconds: float, y: dict[str, np.ndarray] | None) -> dict[str, Any]:
+    """The settings of a `window` event."""
+    return {"seconds": seconds} | ({"y": jax.tree.map(_listed, y)} if y and seconds else {})
+
+
+def _dump_table(problem: Problem, batch: Batch) -> dict[str, Any]:
+    model, actions = problem.traced, problem.actions
+    axis = 0 if batch.actions.ndim > 1 else None
+    distinct, codes = np.unique(batch.actions, axis=axis, return_inverse=True)
+    named = [*map(actions.encoding.recorded, distinct)]
+    y = {name: _listed(x) for name, x in batch.y.items() if not model.edgewise(name)}
+    for name in filter(model.edgewise, batch.y):
+        places = [*map(actions.places, named)]
+        y[name] = [_listed(x[places[code]]) for x, code in zip(batch.y[name], codes, strict=True)]
+    body = {"actions": named, "action": codes.tolist(), "y": y}
+    if model.contexts:
+        body["context"] = jax.tree.map(_listed, batch.contexts)
+    if batch.totals:
+        body["count"] = batch.counts.tolist()
+    if batch.times is not None:
+        body["times"] = _listed(batch.times)
+    if batch.places is not None:
+        body["index"] = batch.places.tolist()
+    return body | ({} if batch.key is None else {"key": batch.key})
+
+
+def _load_table(problem: Problem, id: int, body: dict[str, Any]) -> Batch:
+    model, actions = problem.traced, problem.actions
+    named, codes = [*map(frozen, body["actions"])], np.array(body["action"])
+    chosen = np.array([*map(actions.encode, named)], model.example.action.dtype)[codes]
+    y = {name: np.full((len(codes), *model.sites[name].shape), np.nan) for name in model.outcomes}
+    for name, values in body["y"].items():
+        if name not in y:
+            raise DataError(f"{name!r} is not one of the outcomes {[*y]}.")
+        if not model.edgewise(name):
+            y[name] = as_numbers(values, name, y[name].shape)
+            continue
+        places = [*map(actions.places, named)]
+        for row, code, value in zip(y[name], codes, values, strict=True):
+            row[places[code]] = as_numbers(value, name, places[code].shape)
+    given, contexts = body.get("context"), {}
+    given = given if isinstance(given, dict) else {"context": given}
+    for name, spec in model.contexts.specs.items():
+        if given.get(name) is None:
+            raise DataError(f"The context has no {name!r}.")
+        contexts[name] = cast(given[name], spec.dtype, name, (len(codes), *spec.shape))
+    counts = np.array(body["count"]) if "count" in body else np.ones(len(codes), int)
+    times = np.array(body["times"], float) if "times" in body else None
+    index = np.array(body["index"]) if "index" in body else None
+    more = body["time"], times, "count" in body, body.get("key"), index
+    return Batch(id, chosen, model.contexts.pack(contexts), y, counts, *more)
+
+
+def _listed(array: np.ndarray) -> Any:
+    """Nested lists, with None for what is not finite, and whole numbers without a point."""
+    if array.dtype.kind != "f":
+        return array.tolist()
+    if not (finite := np.isfinite(array)).all():
+        return np.where(finite, array.astype(object), None).tolist()  # type: ignore[call-overload]
+    plain = (array == np.rint(array)) & (np.abs(array) < 2**53)
+    return (array.astype(np.int64) if plain.all() else array).tolist()
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,88 @@
+"""A store's records as events, in the terms of one problem."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesbandit.core.errors import DataError
+from bayesbandit.problem import Problem
+from bayesbandit.store import codec
+from bayesbandit.store.base import Record, Store
+from bayesbandit.store.events import Batch, Decided, Event, Outcome, address, encoded
+
+
+class EventLog:
+    """Reads the store at each use, so it holds what other agents wrote too.
+
+    In a store that is not durable, encoding would be wasted. There a record holds its event as it
+    is, and is encoded only for a reader that has another problem, or none.
+    """
+
+    def __init__(self, problem: Problem, store: Store) -> None:
+        if store.durable:
+            codec.check_labels(problem)
+        self.problem, self.store = problem, store
+
+    def append(self, events: list[Event]) -> None:
+        """Add events, inside the store's `writing`."""
+        self.store.append(map(self._record, events))
+
+    def since(self, seq: int, most: int | None = None) -> Iterator[Event]:
+        """The events after the first `seq`; if asked, only the next `most`."""
+        return map(self._event, self.store.since(seq, most))
+
+    def latest(self, id: int) -> Decided | Outcome | None:
+        """The single outcome with this id, or else the decision."""
+        record = self.store.find("outcome", id) or self.store.find("decision", id)
+        return record and self._event(record)
+
+    def pending(self, latest: float = math.inf) -> list[Decided]:
+        """The decisions that have no outcome, and were made by a time, oldest first."""
+        return [*map(self._event, self.store.pending(latest))]
+
+    def records(self) -> Iterable[Record]:
+        """Every event as plain values."""
+        return map(_plain, self.store.since(0))
+
+    def batches(self) -> Iterator[Batch]:
+        """Every outcome in the model's terms, in the order of arrival."""
+        for event in self.since(0):
+            if isinstance(event, Outcome):
+                action, y = encoded(self.problem, event)
+                action, context, y = jax.tree.map(lambda x: x[None], (action, event.context, y))
+                yield Batch(event.id, action, context, y, np.ones(1, int))
+            elif isinstance(event, Batch):
+                yield event
+
+    def misfit(self, id: Any, error: DataError) -> DataError:
+        """The error for an event that the problem cannot have produced."""
+        return DataError(
+            f"{self.store.name} does not fit this problem, at id {id}: {error} Use a problem that "
+            "has every action in the log, and retire arms instead of removing them."
+        )
+
+    def _record(self, event: Event) -> Record:
+        if self.store.durable:
+            return codec.dump(self.problem, event)
+        body = {"time": event.time, "problem": self.problem, "event": event}
+        return Record(*address(event), body)
+
+    def _event(self, record: Record) -> Any:
+        if record.body.get("problem") is self.problem:
+            return record.body["event"]
+        kind, id, body = record = _plain(record)
+        undated = kind == "outcome" and body["source"] != "update" and "decided" not in body
+        if undated and self.problem.ages_by_clock:  # Version 1 left it to the decision's record.
+            body["decided"] = self.store.find("decision", id).body["time"]  # type: ignore[union-attr]
+        try:
+            return codec.load(self.problem, record)
+        except DataError as error:
+            raise self.misfit(id, error) from None
+
+
+def _plain(record: Record) -> Record:
+    body = record.body
+    return codec.dump(body["problem"], body["event"]) if "event" in body else record
