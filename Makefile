@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NEWEST ?= python3.14
 PYTEST := -m pytest --quiet --numprocesses auto --dist loadfile
 
-.PHONY: install run test test-slow test-all test-newest lint docs bench
+.PHONY: install run test test-slow test-all test-newest test-oldest lint docs bench
 
 install: $(VENV)/installed
 
@@ -17,6 +17,12 @@ $(VENV)/installed: pyproject.toml
 .venv-newest/installed: pyproject.toml
 	test -x $(@D)/bin/python || $(NEWEST) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv-oldest/installed: pyproject.toml
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' $< >$(@D)/bounds.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/bounds.txt --editable '.[test]'
 	touch $@
 
 .venv-peers/installed: benchmarks/requirements.txt
@@ -38,6 +44,10 @@ test-all: test test-slow
 test-newest: .venv-newest/installed
 	$(<D)/bin/python $(PYTEST) -m 'not slow' tests/live/test_export.py tests/test_interface.py \
 		tests/inference/test_exact.py tests/modeling/test_contract.py tests/modeling/test_forms.py
+
+test-oldest: .venv-oldest/installed
+	$(<D)/bin/python $(PYTEST) -m 'not slow' tests/data tests/test_interface.py \
+		tests/actions/test_regions.py tests/analysis/test_plots.py tests/live/test_format.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -222,7 +222,7 @@ def test_decisions_are_the_same_without_a_compilation_cache():
     cached, folder = played(), jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
     try:
-        assert "callback" in str(jax.make_jaxpr(immediate(lambda x: x))(1.0))
+        assert "callback" in immediate(lambda x: x).lower(1.0).as_text()
         assert played().equals(cached)
     finally:
         jax.config.update("jax_compilation_cache_dir", folder)

@@ -57,7 +57,7 @@ def test_a_table_in_an_old_store_is_known_again(old_store):
 @pytest.mark.parametrize("stored", [False, True])
 def test_a_load_that_is_interrupted_anywhere_counts_once(stored, tmp_path):
     """The interrupt comes at each line in turn of the code that records and saves a load."""
-    files = "journal.py", "ledger.py", "database.py", "snapshots.py"
+    files = "journal.py", "log.py", "sqlite.py", "snapshots.py"
 
     def trace(frame, event, _):
         nonlocal lines

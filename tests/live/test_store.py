@@ -1,5 +1,6 @@
 """Stores resume exactly, and keep users' terms."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -29,7 +30,8 @@ from live.experiments import (
 
 import bayesbandit as bb
 from bayesbandit.live.engine import Engine
-from bayesbandit.store import codec, database
+from bayesbandit.store import codec
+from bayesbandit.store.base import to_json
 from bayesbandit.store.opening import open_store
 
 TESTS = Path(__file__).parents[1]
@@ -207,7 +209,7 @@ def test_a_policy_whose_code_changed_does_not_use_the_snapshot(tmp_path):
     )
 )
 def test_a_label_keeps_its_type(label):
-    assert repr(codec.frozen(database.json.loads(database.to_json(label)))) == repr(label)
+    assert repr(codec.frozen(json.loads(to_json(label)))) == repr(label)
 
 
 def test_a_label_that_cannot_be_kept_is_refused(tmp_path):

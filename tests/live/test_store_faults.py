@@ -12,7 +12,7 @@ from live.experiments import clicks, play, sql
 
 import bayesbandit as bb
 from bayesbandit import StoreError
-from bayesbandit.store import database
+from bayesbandit.store import sqlite
 from bayesbandit.store.base import Record
 from bayesbandit.store.opening import open_store
 
@@ -71,7 +71,7 @@ def test_a_bad_file_is_refused_and_untouched(store, spoil, message):
 
 
 def test_a_large_store_is_checked_as_it_is_read(store, monkeypatch):
-    monkeypatch.setattr(database, "CHECKED_BYTES", 0)
+    monkeypatch.setattr(sqlite, "CHECKED_BYTES", 0)
     sql(store, "UPDATE log SET body = replace(body, 'time', 'tame') WHERE seq = 5")
     agent = opened(store)
     for read in (agent.history, open_store(store).verify):
