@@ -27,14 +27,15 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("name", cases(PAGES, quick=PAGES.keys() - {"robustness.md"}))
+@pytest.mark.parametrize("name", cases(PAGES, quick=["README.md"]))
 def test_page(name, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(BLOCK.findall(PAGES[name].read_text("utf-8"))), "utf-8")
     assert "bb" in runpy.run_path(str(script), run_name="__main__")
 
 
-@pytest.mark.parametrize("name", cases(EXAMPLES, quick=["bridge"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_example(name, tmp_path, monkeypatch):
     example = ROOT / "examples" / f"{name}.py"
     monkeypatch.setenv("BAYESBANDIT_QUICK", "1")

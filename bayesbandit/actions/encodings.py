@@ -126,7 +126,7 @@ class _ArmIndices(Encoding):
 
     def playable(self, action: jax.Array, available: jax.Array | None) -> jax.Array:
         exists = (action >= 0) & (action < self.space.size)  # JAX would clamp the others.
-        return jnp.all(exists if available is None else exists & available[action])
+        return jnp.all(exists if available is None else exists & jnp.asarray(available)[action])
 
     def mask(self, available: Any, retired: Iterable[Hashable] = ()) -> np.ndarray | None:
         if available is None and not retired:

@@ -34,16 +34,18 @@ def positive(name: str, value: Any, *, zero: bool = False) -> float:
     return float(value)
 
 
-def reals(name: str, value: Any, refusal: type[ValueError] = DataError) -> np.ndarray:
-    """A finite float64 copy of `value`."""
+def reals(
+    name: str, value: Any, refusal: type[ValueError] = DataError, finite: bool = True
+) -> np.ndarray:
+    """A float64 copy of `value`."""
     try:
         if value is None or np.iscomplexobj(value):
             raise TypeError(f"got {value!r}")
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise refusal(f"{name} must be real numbers: {error}") from error
-    if not np.isfinite(array).all():
-        raise refusal(f"{name} must be finite, but got {array[~np.isfinite(array)][0]}.")
+    if finite and not np.isfinite(array).all():
+        raise refusal(f"{name} must be finite, not NaN or infinite.")
     return array
 
 

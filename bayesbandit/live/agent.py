@@ -253,11 +253,12 @@ class Agent:
         def prepare(draft: Draft) -> None:
             silence = self._journal.engine.constant(y) if age else None
             told = Notice("window", codec.window(age, silence), time := self._time())
-            if draft.now.after(told).window != draft.now.window:
-                draft.add(told)
+            events: list[Any] = [told] * (draft.now.after(told).window != draft.now.window)
             for made in self._journal.log.pending(time - age if age else math.inf):
                 value = y(Decision.of(made, self._propensity)) if callable(y) else y
-                draft.add(self._settling(made, value, None, "expire", time))
+                events.append(self._settling(made, value, None, "expire", time))
+            for event in events:  # Only now, since `y` may look at the agent.
+                draft.add(event)
 
         return [x.id for x in self._commit(prepare) if isinstance(x, Outcome)]
 

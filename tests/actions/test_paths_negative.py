@@ -32,6 +32,7 @@ def has_negative_cycle(paths, costs):
     return np.any([costs[:, cycle].sum(1) < 0 for cycle in cycles], axis=0)
 
 
+@pytest.mark.slow
 @settings(max_examples=16)
 @given(st.integers(0, 2**32), KINDS)
 def test_unlisted_routes_are_exact_unless_a_cycle_is_negative(seed, kind):
@@ -52,6 +53,7 @@ def test_unlisted_routes_are_exact_unless_a_cycle_is_negative(seed, kind):
     np.testing.assert_allclose(found[solved], least[solved], rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_thousands_of_routes_are_listed():
     paths = bb.Paths(nx.grid_2d_graph(5, 5), (0, 0), (4, 4))
     routes = np.array([*map(paths.encode, nx.all_simple_paths(paths.graph, (0, 0), (4, 4)))])
@@ -101,6 +103,7 @@ def grid(cheap):
     return bb.Problem(model, paths), lambda route: mean[paths.places(route)].sum()
 
 
+@pytest.mark.slow
 def test_agents_and_regret_take_a_detour_over_negative_edges():
     problem, cost = grid({((1, 1), (1, 2)): -1.5, ((1, 5), (1, 6)): -1.5})
     for policy in (bb.Thompson(), bb.Greedy(), bb.BayesUCB()):
@@ -112,6 +115,7 @@ def test_agents_and_regret_take_a_detour_over_negative_edges():
     np.testing.assert_allclose(played["total_regret"].squeeze(), regret, atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_negative_cycle_among_unlisted_routes_is_refused():
     problem, _ = grid({((3, 3), (3, 4)): -9})
     agent = bb.Agent(problem, bb.Greedy(), seed=0)

@@ -107,12 +107,14 @@ def check_best_is_cheapest(seed, graph):
     np.testing.assert_allclose((costs * choice.action).sum(1), least, rtol=2e-6, atol=1e-30)
 
 
+@pytest.mark.slow
 @settings(max_examples=16)
 @given(SEEDS, KINDS)
 def test_best_is_cheapest_on_any_graph(seed, kind):
     check_best_is_cheapest(seed, random_graph(seed, kind))
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(SEEDS, st.sampled_from([nx.DiGraph, nx.MultiDiGraph]))
 def test_best_is_cheapest_on_acyclic_graphs_with_negative_costs(seed, kind):
@@ -206,6 +208,7 @@ def test_the_bridge():
         assert paths.decode(action) == tuple(pairwise(nodes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "target", "least"),
     [
@@ -236,7 +239,7 @@ THREADS = """
 import os
 from concurrent.futures import ThreadPoolExecutor
 import jax, jax.numpy as jnp, networkx as nx
-from bayesbandit.actions.paths import Paths
+from bayesbandit.actions.paths.space import Paths
 
 paths = Paths(nx.grid_2d_graph(30, 30), (0, 0), (1, 1))
 
@@ -254,5 +257,6 @@ with ThreadPoolExecutor(threads) as pool:
 """
 
 
+@pytest.mark.slow
 def test_compiled_loops_in_many_threads_do_not_deadlock():
     subprocess.run([sys.executable, "-c", THREADS], check=True, timeout=40)

@@ -91,6 +91,7 @@ def best(space, scores):
     return jax.jit(jax.vmap(lambda key, c: space.best(key, c, space.cold_start())))(keys, scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_best_reaches_the_closed_form_and_is_accepted_back(name):
     space, value = region(name), SETS[name][2]
@@ -152,6 +153,7 @@ def test_a_curved_set_is_solved_in_any_units(name, k):
     assert C @ (action / k - centre) == pytest.approx(most, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIFTED)
 def test_a_set_far_from_the_origin_keeps_its_shape(name):
     constraints, most = SHIFTED[name]
@@ -176,6 +178,7 @@ def test_a_simulation_keeps_actions_that_float32_cannot_hold(low, whole):
     np.testing.assert_allclose(result.action.values.reshape(2, 2) - [low, 0], [[3, 1]] * 2, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["simplex", "matrix"])
 def test_float64_in_a_loop_from_two_threads(name):
     space, value = region(name), SETS[name][2]
@@ -274,6 +277,7 @@ def test_a_failed_solve_is_flagged_and_random_stays_feasible(monkeypatch):
     space.encode(space.random(jax.random.key(0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["simplex", "ball", "matrix", "knapsack"])
 def test_scores_that_are_not_finite_fail(name):
     scores = np.array([[1, np.nan, 0], [np.inf, 0, 0], [1e38, 0, -1e38], [1e-30, 0, 0]])
@@ -308,6 +312,7 @@ def test_projection():
         region("knapsack").project([0, 0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["diamond", "matrix", "knapsack"])
 def test_a_pickled_copy_gives_the_same_set_to_cvxpy(name):
     copy, c = pickle.loads(pickle.dumps(region(name))), np.array([1.0, -2.0, 0.5])
@@ -326,6 +331,7 @@ def test_the_set_is_copied_and_the_users_variable_is_left_alone():
     assert x.value is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ball", "ellipsoid", "disc", "knapsack"])
 def test_simple_sets_need_no_solver_after_set_up(name, monkeypatch):
     space = region(name)

@@ -68,6 +68,7 @@ def play(space, scores):
     return map(np.asarray, jax.jit(run)(keys, scores))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x64", "tolerance"), [(False, 2e-6), pytest.param(True, 1e-9, marks=pytest.mark.slow)]
 )
@@ -94,6 +95,7 @@ def test_points_reach_the_optimum_of_highs(name, x64, tolerance, solves):
         space.encode(actions[run, last])
 
 
+@pytest.mark.slow
 def test_ties_and_zero_scores_break_evenly_whatever_the_last_vertex():
     scores = np.zeros((2, 1000, 3))
     scores[1, :, 0] = 1

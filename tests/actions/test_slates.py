@@ -76,6 +76,7 @@ def test_the_best_slate_suits_slots_in_any_order(problem):
             assert choice.action.tolist() == rivals[(value[rivals] @ WEIGHT).argmax()].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "policy",
     [
@@ -133,6 +134,7 @@ def free_for_all(slate):
     numpyro.sample("y", dist.Bernoulli(theta[slate, np.arange(3)]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "slates", "reason"),
     [

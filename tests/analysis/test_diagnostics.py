@@ -72,6 +72,7 @@ def with_outliers(rng, arm, t):
     return rng.normal(MEANS[arm], 10 if t % 25 == 0 else 1)
 
 
+@pytest.mark.slow
 def test_false_alarms_are_no_commoner_than_stated(problem):
     logs, level, alarms = 40, 0.2, 0
     for seed, means in enumerate(np.random.default_rng(0).normal(size=(logs, 3))):
@@ -161,6 +162,7 @@ def test_an_empty_log_or_a_single_row_gets_no_verdict(problem, clicks):
         assert str(report).startswith(f"No verdict: the log {size}.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scatter", "problems"), [(0, ()), (0.03, ("dispersion",))])
 def test_daily_totals_are_judged_as_binomial_counts(clicks, scatter, problems):
     rng, arms = np.random.default_rng(0), np.tile([0, 1, 2], 30)
@@ -169,6 +171,7 @@ def test_daily_totals_are_judged_as_binomial_counts(clicks, scatter, problems):
     assert (report.outcomes, report.problems) == (90_000, problems)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "problems"),
     [
@@ -223,6 +226,7 @@ def test_chains_in_different_modes_are_reported():
     assert finding.status == "problem" and "several modes" in finding.suggestion
 
 
+@pytest.mark.slow
 def test_calibration_passes_a_right_posterior(problem):
     result = bb.diagnostics.calibration(problem)
     assert result.passed and "mean[green]" in result.ranks
@@ -233,6 +237,7 @@ def test_calibration_passes_a_right_posterior(problem):
     assert [sum(bar.get_height() for bar in ax.containers[0]) for ax in figure.axes] == [200] * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("weight", "quantity", "fault"),
     [
@@ -305,6 +310,7 @@ def analyze(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_analyze_checks_a_users_model_and_saves_netcdf(analyze, problem, tmp_path):
     log = played(problem, with_outliers).history()[["action", "y"]]
     found = json.loads(analyze(log, "--model shop.py:normal --check --netcdf new/p.nc --json"))
@@ -316,6 +322,7 @@ def test_analyze_checks_a_users_model_and_saves_netcdf(analyze, problem, tmp_pat
     assert abs(draws.mean() - y.sum() / (len(y) + 1)) < 4 / np.sqrt((len(y) + 1) * draws.size)
 
 
+@pytest.mark.slow
 def test_analyze_gives_one_row_no_verdict_and_takes_one_prior(analyze):
     log = pd.DataFrame({"action": ["a"], "y": [1]})
     assert "No verdict: the log has a single row" in analyze(log, "--check")

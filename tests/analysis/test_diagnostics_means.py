@@ -79,6 +79,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_order", [False, True])
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_mean_is_named_alone_in_any_order_of_the_log(problem, name, in_order):
@@ -114,6 +115,7 @@ def test_a_wrong_mean_does_not_excuse_noise_that_is_far_too_wide(problem):
     assert {"mean", "dispersion"} <= set(report.problems)
 
 
+@pytest.mark.slow
 def test_totals_that_differ_by_arm_are_not_overdispersion():
     def one_rate(arm):
         numpyro.sample("y", dist.Bernoulli(numpyro.sample("rate", dist.Beta(1, 1))))

@@ -53,6 +53,7 @@ def test_successes_that_are_reported_first_do_not_raise_the_value():
     assert 0.2 <= value <= 0.2 / 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [None, "log.db"])
 def test_an_arm_that_was_not_always_on_offer_gives_a_warning(store, tmp_path):
     def problem(*labels):
@@ -122,6 +123,7 @@ def test_replay_agrees_with_simulation():
     assert (abs(found.rounds - 300) < 4 * 200**0.5).all()
 
 
+@pytest.mark.slow
 def test_replay_of_a_store_and_of_uneven_logs(tmp_path):
     agent = bb.Agent(clicks(), bb.Uniform(), seed=0, store=tmp_path / "s.db")
     agent.select_many(300)

@@ -68,6 +68,7 @@ def test_totals_and_files_are_the_same_rows(tmp_path):
         evaluate(totals, taught(tmp_path / "log.csv"), **NAMES, propensity="p", trials="n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [bb.Thompson(), bb.EXP3()], ids=str)
 def test_rows_learnt_one_at_a_time_are_refused(policy):
     agent = taught(make_log(1, 50), policy=policy)
@@ -114,6 +115,7 @@ def test_contexts_show_a_few_shared_rows():
         evaluate(shuffled(log[280:]), agent, **NAMES, propensity="p", context="x")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Poor overlap")
 @pytest.mark.parametrize("design", ["random", "one seed", "in turn", "sorted", "rare clicks"])
 def test_separate_samples_are_accepted_and_give_the_true_value(design):

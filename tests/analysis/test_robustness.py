@@ -53,6 +53,7 @@ def test_each_cell_is_the_simulation_that_it_names(study, problems):
     xr.testing.assert_identical(cell, alone)
 
 
+@pytest.mark.slow
 def test_problems_and_truths_share_random_numbers(problems):
     # Drift starts at the model's own parameters, and so all first rounds must agree run by run.
     first = bb.robustness(problems, TRUTHS, POLICIES, horizon=1, runs=50)["total_regret"].values
@@ -179,7 +180,7 @@ def test_mistakes_are_found_before_any_simulation(problems):
     refused("'plain' under the truth 'tails'.*bounded", problems, {"own": None, "tails": tails})
     two = bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2))
     refused("share their actions", problems | {"two": two}, None)
-    refused("must be a bb.Problem", problems | {"model": CLICKS}, None)
+    refused("needs a bb.Problem", problems | {"model": CLICKS}, None)
     refused("dict by name", problems, [None])
     refused("at least one", {}, None)
     with pytest.raises(bb.ModelError, match="different numbers"):

@@ -20,6 +20,7 @@ def peeking(runs):
     return np.where(fired.any(1), 100 * (1 + fired.argmax(1)), np.inf)
 
 
+@pytest.mark.slow
 def test_peeking_at_equal_arms_names_false_winners():
     result = bb.simulate_stopping(PROBLEM, **PLAN, params={"theta": 0.1}, runs=500)
     rounds = peeking(500)

@@ -14,6 +14,7 @@ def tuned():
     return bb.tune(PROBLEM, bb.PosteriorUCB, np.array([0, 0.75, 6]), **SIZE)
 
 
+@pytest.mark.slow
 def test_the_sweep_is_on_common_runs(tuned):
     assert (tuned.best, tuned.policy) == (0.75, bb.PosteriorUCB(0.75))
     alone = bb.simulate(PROBLEM, bb.PosteriorUCB(6), **SIZE)["total_regret"][0].to_pandas()

@@ -97,6 +97,7 @@ X, E = np.array([0.15, 0.4, 0.85]), np.exp(0.7)
 MOVED = special.expit(special.logit(0.25) + 0.7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "expected"),
     [
@@ -226,6 +227,7 @@ def test_noise_has_the_stated_law_and_keeps_its_mean(world, outcome, mean, cdf):
     np.testing.assert_allclose(derived.scores(theta), mean, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_joint_normal_noise_becomes_a_joint_t():
     covariance = np.eye(2) + 1
     model = with_outcome(lambda m: dist.MultivariateNormal(jnp.zeros(2), covariance))
@@ -255,12 +257,14 @@ def test_composed_worlds_keep_each_edges_mean_delay_in_closed_form():
     np.testing.assert_allclose(derived.scores(theta, t=4), -expected * ~free, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_worlds_of_counts_compose():
     derived = rewards(TAILS(OUTLIERS(bb.models.poisson_demand([2, 3]))), ARMS)
     assert derived.method == "closed form"
     np.testing.assert_allclose(derived.scores({"demand": X[:2]}), X[:2] * [2, 3], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_noise_is_independent_inside_the_models_plates_and_masks():
     def model(path):
         with numpyro.plate("edges", BRIDGE.size):
@@ -286,6 +290,7 @@ def test_a_stated_expectation_of_a_nonlinear_reward_is_not_trusted():
     np.testing.assert_allclose(scores, chance, atol=4 * np.sqrt(chance * (1 - chance) / 4096))
 
 
+@pytest.mark.slow
 def test_bounded_outcomes_are_left_alone_beside_others():
     def shop(arm):
         theta = numpyro.sample("theta", dist.Normal(0, 1).expand([2]))
@@ -312,6 +317,7 @@ def test_parameters_follow_their_schedule(t):
     np.testing.assert_allclose(jumped["now"]["value"], values[min((t - 1) // 10, 2)], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sites", "kept"), [(None, 0), ("mean", 4)])
 def test_later_parameters_follow_the_joint_prior(sites, kept):
     drawn = draws(worlds.abrupt_change(hierarchy, 5, sites=sites), t=6)

@@ -32,6 +32,7 @@ def command(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_route_learns_the_true_best(command, tmp_path):
     costs = "from,to,cost\na,b,9\nb,c,9\na,c,5\nc,a,1\nc,d,2\n"
     status, out, _ = command(
@@ -61,6 +62,7 @@ def test_route_on_real_roads_draws_a_map(command, shared, tmp_path):
     assert (tmp_path / "figures" / "map.png").exists()
 
 
+@pytest.mark.slow
 def test_analyze_gives_the_closed_form(command):
     log = "Weekly export\nVariant;Sales;Visits\n$5 off;12;100\n\n=1+1;18;100\n"
     flags = "--action variant --y sales --trials visits --json".split()
@@ -72,6 +74,7 @@ def test_analyze_gives_the_closed_form(command):
     assert best["probability_best"] == pytest.approx(0.879, abs=0.005)
 
 
+@pytest.mark.slow
 def test_analyze_reads_several_outcomes_and_gives_close_intervals(command):
     model = "import bayesbandit as bb\nvisit = bb.models.revenue_per_visitor(2)"
     log = "action,Bought,Basket (EUR)\n" + "a,0,\nb,1,60\n" * 5
@@ -99,6 +102,7 @@ problem = bb.Problem(sales, bb.Arms(["a", "b"]))
 """
 
 
+@pytest.mark.slow
 def test_analyze_with_a_users_model(command):
     flags = "--model shop.py:sales --json".split()
     _, out, _ = command(
@@ -107,6 +111,7 @@ def test_analyze_with_a_users_model(command):
     assert {row["action"]: row["mean"] for row in json.loads(out)["arms"]} == {"b": 4, "a": 1.5}
 
 
+@pytest.mark.slow
 def test_analyze_gives_a_model_its_arms_in_natural_order(command):
     model = "import bayesbandit as bb\nsales = bb.models.poisson_demand([5, 10], shape=1, rate=1)"
     log = "action,y\n$10.00,1\n$5.00,7\n"
@@ -116,6 +121,7 @@ def test_analyze_gives_a_model_its_arms_in_natural_order(command):
     assert means == pytest.approx({"$5.00": 5 * 8 / 2, "$10.00": 10 * 2 / 2})
 
 
+@pytest.mark.slow
 def test_simulate_a_users_problem(command):
     flags = ["--policy", "Uniform", "--policy", "epsilon-greedy(0.1)", "--horizon", "50", "--json"]
     _, out, _ = command("simulate", "shop.py:problem", *flags, shop_py=SHOP)
@@ -153,6 +159,7 @@ def test_bad_input_gets_one_line(command, arguments, files, cause):
     assert cause in errors
 
 
+@pytest.mark.slow
 def test_importing_is_light_and_sets_no_flag():
     code = (
         "import sys, jax, bayesbandit; assert not jax.config.jax_enable_x64; "

@@ -53,6 +53,7 @@ def store(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_an_experiment(store):
     store("create s.db --arms 007,=1+1 --policy Greedy --floor 0.1 --seed 0")
     first = store("select s.db --available 007 --json")
@@ -72,6 +73,7 @@ def test_an_experiment(store):
     assert "sound" in store("check s.db")
 
 
+@pytest.mark.slow
 def test_a_users_problem_moves_with_its_store(store, tmp_path):
     (tmp_path / "old").mkdir()
     (tmp_path / "old/shop.py").write_text(SHOP)
@@ -85,6 +87,7 @@ def test_a_users_problem_moves_with_its_store(store, tmp_path):
     assert store(f"status {own} --context 1 --json")["arms"][1]["mean"] == pytest.approx(-3 / 5)
 
 
+@pytest.mark.slow
 def test_no_command_runs_a_file_that_it_is_not_given(store, tmp_path):
     (tmp_path / "shop.py").write_text(f"{SHOP}\nopen('ran', 'w').close()")
     (tmp_path / "mine.py").write_text(MINE)
@@ -102,6 +105,7 @@ def test_no_command_runs_a_file_that_it_is_not_given(store, tmp_path):
     assert store("select policy.db --policy mine.py:policy") == "0\tb\n"
 
 
+@pytest.mark.slow
 def test_commands_keep_what_python_set_and_reading_writes_nothing(store, tmp_path):
     store("create s.db --arms a,b")
     problem = clicks(("a", "b", "c"), half_life=timedelta(days=7))

@@ -27,6 +27,7 @@ def test_successes_and_trials(log):
     assert agent.posterior.mean()["theta"] == pytest.approx([1201 / 24_002, 241 / 12_002])
 
 
+@pytest.mark.slow
 def test_a_count_as_outcome_and_as_context(log):
     def model(arm, context):
         theta = numpyro.sample("theta", dist.Beta(1, 1).expand([2]))

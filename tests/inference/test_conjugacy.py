@@ -94,6 +94,7 @@ def typical(traced, key):
     return points
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", zoo.CONJUGATE)
 def test_log_joint_less_log_posterior_is_constant(name):
     model, actions, family = zoo.CONJUGATE[name]

@@ -12,7 +12,7 @@ import zoo
 import bayesbandit as bb
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.sums import Sum
+from bayesbandit.numerics.sums import KahanSum
 
 
 def test_the_weather_update(reference):
@@ -82,7 +82,7 @@ def test_float32_keeps_its_digits_over_many_updates(dense):
 
 
 def test_counts_go_on_past_what_float32_can_add_one_to():
-    start = Sum(jnp.float32(2**24), jnp.float32(0))
+    start = KahanSum(jnp.float32(2**24), jnp.float32(0))
     total = jax.jit(lambda s: jax.lax.fori_loop(0, 1000, lambda _, s: s.add(1.0), s))(start)
     assert float(total.total) == 2**24 + 1000
 

@@ -16,7 +16,7 @@ import bayesbandit as bb
 from bayesbandit.inference.base import pad
 from bayesbandit.inference.conjugate.families import part_of
 from bayesbandit.inference.sampled.coordinates import Position
-from bayesbandit.inference.sampled.records import Entries, Rounds
+from bayesbandit.inference.sampled.records import Entries, RowRecords
 from bayesbandit.inference.sampled.table import RecordTable
 from bayesbandit.inference.sampled.target import Bridge, Target
 from bayesbandit.modeling.contexts import Contexts
@@ -190,7 +190,7 @@ def test_a_factor_counts_once_unless_it_depends_on_the_round():
     np.testing.assert_allclose(each, 3 * stats.norm(column).logpdf([0, 2]) - column * [1, 2], 1e-5)
 
 
-@pytest.mark.parametrize("form", [Entries, Rounds])
+@pytest.mark.parametrize("form", [Entries, RowRecords])
 def test_padding_and_masked_entries_leave_density_and_slope_alone(form):
     """The first link takes no time, so its location is log 0, with an infinite slope."""
     paths = bb.Paths(nx.DiGraph([(0, 1), (1, 2), (1, 3), (2, 3)]), 0, 3)

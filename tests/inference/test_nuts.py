@@ -29,7 +29,6 @@ def problem():
     return bb.Problem(faces, bb.Arms(2), inference=bb.NUTS(chains=8, draws=100))
 
 
-@pytest.mark.slow
 def test_a_refit_agrees_with_the_closed_form(problem):
     rows, exact = rows_of(np.repeat([0, 1], [30, 9])), stats.dirichlet([32, 10, 1])
     states = [fit(problem, rows, seed, at_once=True) for seed in range(4)]
@@ -41,6 +40,7 @@ def test_chains_in_different_modes_are_counted(problem):
     assert UNMIXED in troubles(problem, fit(problem, rows_of([0] * 5, [1] * 5), 0, at_once=True))
 
 
+@pytest.mark.slow
 def test_an_impossible_outcome_is_counted_and_left_out(problem):
     state = fit(problem, rows_of([0, 3, 1]), 0)
     assert troubles(problem, state) == {IMPOSSIBLE} and state.table.weight.sum() == 2

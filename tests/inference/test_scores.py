@@ -20,6 +20,7 @@ def weighted_by_density():
     return grid, jnp.asarray(stats.norm.pdf(grid) / stats.norm.pdf(grid).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [evenly_weighted, weighted_by_density])
 @pytest.mark.parametrize("tail", [0.5, 0.05, 0.01, 1e-3, 1e-6])
 def test_quantiles_of_normal_draws_are_right_within_and_beyond_them(layout, tail):

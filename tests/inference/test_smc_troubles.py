@@ -43,6 +43,7 @@ def test_an_impossible_outcome_is_counted_and_left_out(walled):
     assert after.table.weight.sum() == 1
 
 
+@pytest.mark.slow
 def test_starved_settings_are_counted_and_named():
     def needles(arm):
         theta = sample("theta", dist.Normal(0, 1))

@@ -30,6 +30,7 @@ def evenly_spread(decisions, arms):
     return len(counts) == arms and stats.chisquare([*counts.values()]).pvalue > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "policy", [bb.Greedy(), bb.EpsilonGreedy(0.1), bb.Thompson(), bb.BayesUCB(), bb.Uniform()]
 )
@@ -99,6 +100,7 @@ BAD = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "action", "y"), BAD)
 def test_bad_data_change_nothing(name, action, y):
     agent = bb.Agent(conjugate(name), bb.Uniform(), seed=0)
@@ -192,6 +194,7 @@ def test_the_click_log_gives_the_closed_form(shared):
     assert agent.select().action == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "target", "least"),
     [

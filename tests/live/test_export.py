@@ -107,6 +107,7 @@ def test_the_summary_names_the_arms(exact):
     assert abs(table.loc["mean[green]", "mean"] - mean[1]) < 4 * std[1] / 4000**0.5
 
 
+@pytest.mark.slow
 def test_loo_matches_the_closed_form_and_prefers_the_right_model(exact):
     mean, std = closed_form()
     precision = std[ARM] ** -2 - 1
@@ -156,6 +157,7 @@ def test_bad_settings_are_refused(problem, settings, reason):
         fed(problem).posterior.to_arviz(**settings)
 
 
+@pytest.mark.slow
 def test_a_sampled_posterior_gives_real_chains_on_faded_rows(tmp_path):
     agent = fed(bb.Problem(separate, ARMS, inference=bb.SMC(particles=512), half_life=20))
     data = agent.posterior.to_arviz(seed=0)

@@ -41,6 +41,7 @@ def documented(kind):
     return {"time", *(name for name, mark in fields if not mark)}, {"time", *dict(fields)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*(problem.__name__ for problem in PROBLEMS), "new"])
 def test_a_store_is_as_the_manual_says(name, tmp_path):
     if name == "new":
@@ -72,6 +73,7 @@ def test_entries_are_still_written_as_they_were(problem, tmp_path):
             assert (*again[:2], json.loads(json.dumps(again.body))) == record
 
 
+@pytest.mark.slow
 def test_arms(tmp_path):
     path = shutil.copy(STORES / "campaign.db", tmp_path)
     agent, (text, one, pair, hostile, umlaut) = (
@@ -141,6 +143,7 @@ def test_points(tmp_path):
     assert np.isnan(agent.pending()[0].propensity)
 
 
+@pytest.mark.slow
 def test_outcomes_that_are_now_refused_stay_in_the_log_and_teach_nothing(tmp_path):
     """Two single outcomes and two of a table have the site -1, or events in no hours."""
     with pytest.warns(bb.BanditWarning, match="out of the posterior"):

@@ -86,6 +86,7 @@ def test_a_load_that_is_interrupted_anywhere_counts_once(stored, tmp_path):
     assert agent.posterior.mean()["theta"][0] == pytest.approx((1 + 2 * loads) / (2 + 2 * loads))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
 )

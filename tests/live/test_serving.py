@@ -30,6 +30,7 @@ def propensities(decisions):
     return {decision.action: round(decision.propensity, 6) for decision in decisions}
 
 
+@pytest.mark.slow
 def test_exact_propensities(make):
     agent = make(clicks(FOUR), bb.EpsilonGreedy(0.2))
     load(agent, a=(9, 10), b=(7, 10))
@@ -99,6 +100,7 @@ def test_expiry(make, monkeypatch):
     assert agent.history().id.tolist() == [1, 0, 2]
 
 
+@pytest.mark.slow
 def test_a_late_reward_for_a_retired_arm(make):
     agent = make(clicks(), bb.Thompson())
     load(agent, a=(3, 10), c=(1, 4))
@@ -121,6 +123,7 @@ def test_a_late_reward_for_a_retired_arm(make):
     assert agent.select(available=["b"]).action == "b"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [bb.UCB1(), bb.BayesUCB()], ids=repr)
 def test_a_new_arm_is_tried(policy):
     agent = bb.Agent(clicks(), policy, seed=0)
@@ -129,6 +132,7 @@ def test_a_new_arm_is_tried(policy):
     assert agent.select().action == "d"
 
 
+@pytest.mark.slow
 def test_slates_keep_to_the_arms_in_play(make):
     agent = make(slates(), bb.Thompson())
     agent.retire("a")

@@ -57,6 +57,7 @@ def assert_resumes(problem, policy, path, outcome=click, table=None, rounds=(50,
             assert agent.history().astype(str).equals(unbroken.history().astype(str))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [*POLICIES[:6], *map(slow, POLICIES[6:])], ids=repr)
 def test_every_policy_resumes(policy, tmp_path):
     draws = None if policy == bb.Thompson() else 0
@@ -83,6 +84,7 @@ def test_other_actions_resume(problem, outcome, table, tmp_path):
     assert_resumes(problem(), bb.Thompson(), tmp_path / "s.db", outcome, table, (8, 8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cases",
     [
@@ -112,6 +114,7 @@ def test_a_new_process_resumes_from_the_snapshot(cases, tmp_path):
         np.testing.assert_equal(play(agent, 100), play(unbroken, 100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kills", ["4", slow("100")])
 def test_writers_that_are_killed_lose_nothing(kills, tmp_path):
     store = tmp_path / "s.db"

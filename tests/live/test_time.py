@@ -140,6 +140,7 @@ def converting(agent, clock):
     return [("a", 1, 40), ("a", 0, 60)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("half_life", [None, timedelta(2)])
 def test_a_young_decision_is_the_share_of_a_trial_that_its_age_would_show(half_life, tmp_path):
     clock, problem = Clock(), clicks(half_life=half_life)
@@ -299,6 +300,7 @@ def test_a_reopened_store_decides_as_an_unbroken_agent_does(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_young_decisions_in_many_contexts_bring_no_bias():
     def model(arm, x):
         numpyro.sample(

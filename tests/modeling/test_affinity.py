@@ -74,6 +74,7 @@ AFFINE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AFFINE)
 def test_an_affine_reward_is_proved_and_its_scores_give_every_difference(name):
     mean, actions = AFFINE[name]
@@ -109,6 +110,7 @@ def test_noise_that_is_averaged_numerically_keeps_the_proof():
     np.testing.assert_allclose(scores, -THETA * np.exp(-1 / THETA), 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean", "actions"),
     [
@@ -153,6 +155,7 @@ def test_any_function_of_a_yes_or_no_entry_is_affine():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mean",
     [

@@ -41,6 +41,7 @@ CASES = {
 SLOW = {"gamma", "student", "negative binomial", "beta-binomial"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
 )

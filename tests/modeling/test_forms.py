@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -74,6 +75,7 @@ def fits(features, values):
     return np.abs(residual).max() <= 1e-7 * (1 + np.abs(values).max())
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(programs, st.booleans(), st.integers(0, N - 1))
 def test_proved_facts_hold(program, log, index):

@@ -88,6 +88,7 @@ def test_an_arm_that_is_misused_is_refused(name):
         bb.Problem(shifted(shift), actions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CORRECT)
 def test_a_correct_use_of_the_arm_gives_its_numbers(name):
     shift, actions = CORRECT[name]
@@ -130,6 +131,7 @@ LOOKUPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOOKUPS)
 def test_a_context_may_not_index_from_the_end(name):
     problem = bb.Problem(shifted(lambda a, c: LOOKUPS[name](c)), ARMS, contexts=[0, 1, 2])
@@ -140,6 +142,7 @@ def test_a_context_may_not_index_from_the_end(name):
             agent.update(0, 1.0, code)
 
 
+@pytest.mark.slow
 def test_a_negative_code_is_refused_wherever_it_arrives():
     model = shifted(lambda a, c: TABLE[c.astype(int)])
     with pytest.raises(bb.ModelError, match="context -1"):
@@ -238,6 +241,7 @@ def test_an_outcome_that_its_action_rules_out_changes_nothing():
     np.testing.assert_allclose(agent.posterior.mean()["theta"], [1.5, 1.5, 6 / 4, 1.5], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_log_with_void_rows_opens_without_them(tmp_path):
     def agent(exposure):
         def model(arm, c):

@@ -141,6 +141,7 @@ EXISTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(EXISTS, quick=QUICK))
 def test_a_mean_that_exists_is_found(name):
     outcome, reward, mean = EXISTS[name]
@@ -178,6 +179,7 @@ MISSING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(MISSING, quick=QUICK))
 def test_a_mean_that_does_not_exist_is_refused(name):
     rewards = rewards_of(*MISSING[name])
@@ -204,6 +206,7 @@ def test_heavy_tails_are_reached_in_two_dimensions():
     np.testing.assert_allclose(run_once(rewards.scores, {"w": np.full(2, W)}), W**2 + 5, 0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outcome", "reward", "least"),
     [

@@ -97,6 +97,7 @@ def test_several_dimensions_keep_close_arms_of_different_shapes_in_order():
     np.testing.assert_allclose(scores(rewards, [0.1, 1, 2]), 1, atol=0.002)
 
 
+@pytest.mark.slow
 def test_per_round_noise_is_averaged_with_the_outcome():
     shock, values = dist.LogNormal(0.0, 0.5), [0.5, 2, 5]
     rewards = rewards_of(dist.Exponential, lambda y: jnp.exp(-(y**2)), shock)
@@ -119,6 +120,7 @@ def log_student(v):
     return dist.TransformedDistribution(dist.StudentT(3.0, v), ExpTransform())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outcome", "reward"),
     [

@@ -80,6 +80,7 @@ def test_a_conjugate_part_stays_exact_beside_a_sampled_one():
     assert agent.posterior.std()["size"] == pytest.approx(sd, rel=0.15)
 
 
+@pytest.mark.slow
 def test_contexts_are_dicts_or_rows_and_can_be_corrected():
     def model(arm, context):
         rate = numpyro.sample("rate", dist.Beta(1, 1).expand([2, 2]))

@@ -41,6 +41,7 @@ def counts(arm):
     sample("y", dist.Poisson(jnp.exp(sample("level", dist.Normal(0, 10).expand([2]))[arm])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [waiting, located, baskets, odds])
 def test_greedy_is_refused_where_the_prior_has_no_mean(model):
     with pytest.raises(bb.ModelError, match="Greedy needs the mean"):

@@ -129,6 +129,7 @@ def mean_wait(arm):
     deterministic("reward", 10 - y(dist.Exponential(rate[arm])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [mean_wait, zoo.variance_each(likelihood=dist.LogNormal)])
 def test_an_infinite_posterior_mean_stops_greedy_only(model):
     problem = bb.Problem(model, ARMS)

@@ -101,6 +101,7 @@ def test_a_hidden_constant_changes_the_fingerprint(name):
     assert fingerprint(name, 2.0) == fingerprint(name, 2.0) != fingerprint(name, 3.0)
 
 
+@pytest.mark.slow
 def test_fingerprints_are_the_same_in_another_process():
     code = f"from {__name__} import *; print(*(fingerprint(name, 2.0) for name in HIDING))"
     folders = [Path(__file__).parents[i] for i in range(3)]
@@ -142,6 +143,7 @@ def test_later_changes_to_a_helpers_array_have_no_effect():
     assert agent.posterior.mean()["theta"][0] == pytest.approx(0.3)
 
 
+@pytest.mark.slow
 def test_a_density_that_changes_later_is_refused():
     scale = np.ones(())
     problem = bb.Problem(with_density(scale), ARMS)

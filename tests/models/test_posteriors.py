@@ -89,6 +89,7 @@ def test_means_are_within_015_sd_and_spreads_within_15_per_cent(name):
         assert ratio[(site != "active") | (std > 0.14)].max() < 0.15, site
 
 
+@pytest.mark.slow
 def test_a_cascade_counts_only_the_slots_that_were_read():
     problem = problem_of("cascade")
     assert problem.inference.exact
@@ -127,6 +128,7 @@ def test_expected_rewards_are_as_the_models_say():
     np.testing.assert_allclose(found, BLENDS @ (active * slab), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(MODELS, quick=["cascade"]))
 def test_every_model_is_calibrated(name):
     result = bb.diagnostics.calibration(problem_of(name))

@@ -22,6 +22,7 @@ def taught(name, **settings):
     return agent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(OUTCOMES, quick=["cascade"]))
 def test_a_reopened_store_goes_on_as_an_unbroken_agent_does(name, tmp_path):
     unbroken = taught(name)
@@ -33,6 +34,7 @@ def test_a_reopened_store_goes_on_as_an_unbroken_agent_does(name, tmp_path):
             assert agent.select().action == unbroken.select().action
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(OUTCOMES, quick=["cascade"]))
 def test_the_export_holds_the_posterior_and_every_outcome(name):
     agent = taught(name)

@@ -33,6 +33,7 @@ def assert_close(found, exact, deviation, cases):
     assert not wrong.any(), np.column_stack([*cases, found, exact, deviation])[wrong]
 
 
+@pytest.mark.slow
 def test_beta(dtype):
     cases = grid(dtype, SHAPES, SHAPES, TAILS, [0, 1])
     a, b, tail, upper = cases.astype(float)
@@ -49,6 +50,7 @@ def test_beta_with_a_tiny_shape_has_the_right_probability_in_float32():
     assert np.all(stats.beta(a, b).sf(found * 0.999) > tail - 1e-6)
 
 
+@pytest.mark.slow
 def test_gamma(dtype):
     cases = grid(dtype, SHAPES, TAILS, [0, 1])
     a, tail, upper = cases.astype(float)
@@ -59,6 +61,7 @@ def test_gamma(dtype):
     assert_close(jax.jit(gamma_quantile)(*cases[:2], upper > 0), exact, np.sqrt(a), cases)
 
 
+@pytest.mark.slow
 def test_student(dtype):
     cases = grid(dtype, [0.5, 1, 2, 3, 10, 63, 65, 1e3, 1e7, np.inf], TAILS)
     exact = stats.t(cases[0].astype(float)).isf(cases[1].astype(float))

@@ -68,6 +68,7 @@ def test_log_gamma_at_shapes_whose_draws_underflow(dtype):
         assert_uniform(np.where(x < -50, far, special.gammainc(shape, np.exp(x))), shape)
 
 
+@pytest.mark.slow
 def test_beta(dtype):
     cases = [(0.5, 0.5), (1, 1), (2, 7), (0.1, 3), (1, 1e8), (1e8, 3e8), (300, 1), (1e-20, 3e-20)]
     *draws, coin = draw(samplers.beta, dtype, *zip(*cases, strict=True))

@@ -17,8 +17,8 @@ from bayesbandit.online import (
     Hedge,
     Punisher,
     leader_trap,
-    ledger,
     play,
+    stretches,
 )
 
 HEDGES = {"known": Hedge(), "anytime": Hedge(anytime=True)}
@@ -94,7 +94,7 @@ def test_a_table_and_a_function_agree_whatever_the_stretches(monkeypatch):
     rewards = np.random.default_rng(0).random((40, 3)).round(1)
     settings = {"horizon": 35, "runs": 4, "arms": 3, "trajectories": True}
     whole = play(rewards, EVERY, **settings)
-    monkeypatch.setattr(ledger, "NUMBERS_PER_STRETCH", 100)
+    monkeypatch.setattr(stretches, "NUMBERS_PER_STRETCH", 100)
     xr.testing.assert_allclose(play(rewards, EVERY, **settings), whole)
     xr.testing.assert_allclose(play(lambda h: rewards[h.round - 1], EVERY, **settings), whole)
     earned = (whole.probabilities * whole.rewards).sum("arm").cumsum("round")

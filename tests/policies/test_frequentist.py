@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 import bayesbandit as bb
 from bayesbandit.numerics.keys import as_key, seed_words
-from bayesbandit.numerics.sums import Sum
+from bayesbandit.numerics.sums import KahanSum
 from bayesbandit.policies.counts import Counts
 from bayesbandit.policies.ossb import State
 
@@ -25,7 +25,7 @@ POLICIES = [bb.UCB1(), bb.KLUCB(), bb.DecayingEpsilon(0.4), bb.EXP3(), bb.OSSB()
 
 
 def counts(pulls, rewards):
-    return Counts(jnp.array(pulls), Sum(jnp.array(rewards, float), jnp.zeros(len(pulls))))
+    return Counts(jnp.array(pulls), KahanSum(jnp.array(rewards, float), jnp.zeros(len(pulls))))
 
 
 def turn(t, available=None, problem=COINS):
@@ -52,6 +52,7 @@ def test_indices_follow_their_formulas():
     np.testing.assert_allclose(bb.KLUCB(3).index(KEY, state, turn(50)), [*expected, np.inf], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: type(policy).__name__)
 def test_choices_follow_the_stated_probabilities(policy):
     learnt = start = policy.init(COINS)
@@ -87,6 +88,7 @@ def test_regret_stays_under_each_upper_bound():
     assert regret[["kl", "ossb"]].iloc[-1].max() < regret["ucb1"].iloc[-1]
 
 
+@pytest.mark.slow
 def test_ucb1_matches_the_reference_simulations(reference):
     for case in reference["values"]["ucb1_bound"]["cases"][:2]:
         size = {"horizon": case["T"], "runs": 128, "params": {"theta": case["means"]}}

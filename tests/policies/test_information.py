@@ -51,6 +51,7 @@ def test_with_nothing_to_learn_it_is_greedy_among_the_available():
     assert share in (0, 1)
 
 
+@pytest.mark.slow
 def test_it_pays_for_an_arm_that_is_never_best_but_reveals_which_is():
     # One of 16 arms pays 1. Each of 4 probes covers half of them, at 0.9 of the reward.
     halves = (np.arange(16) >> np.arange(4)[:, None]) & 1

@@ -33,6 +33,7 @@ def chooser(problem, policy):
     return jax.jit(choose)
 
 
+@pytest.mark.slow
 def test_regret_matches_the_reference(reference):
     policies = {f"ucb beta {beta}": bb.PosteriorUCB(beta) for beta in (0.5, 1, 2)}
     problem = bb.Problem(bb.models.beta_bernoulli(10), bb.Arms(10))

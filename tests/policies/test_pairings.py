@@ -62,6 +62,7 @@ def verdict(policy, name):
     return "h" if any("heuristic" in str(warning.message) for warning in caught) else "y"
 
 
+@pytest.mark.slow
 def test_each_pairing_is_accepted_flagged_or_refused():
     for row, policies in TABLE.items():
         for policy in policies:

@@ -32,6 +32,7 @@ def test_bayes_optimal_earns_its_value_and_no_policy_earns_more():
     assert regret["greedy"].mean() > least + 4 * regret["greedy"].sem()
 
 
+@pytest.mark.slow
 def test_gittins_earns_the_discounted_value():
     result = bb.simulate(PROBLEM, bb.Gittins(0.8), horizon=50, runs=20_000, trajectories=True)
     regret = result["run_regret"].values[0] @ 0.8 ** np.arange(50)
@@ -63,6 +64,7 @@ def test_the_plan_honours_availability_and_the_rounds_left():
     assert agent.select().action == 1
 
 
+@pytest.mark.slow
 def test_a_worker_builds_the_table_for_itself():
     from bayesbandit.simulation.job import Job
 

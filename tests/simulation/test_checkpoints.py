@@ -36,6 +36,7 @@ def saved(problem, tmp_path):
     return tmp_path / "a" / "b"
 
 
+@pytest.mark.slow
 def test_only_unfinished_blocks_are_run(problem, tmp_path, monkeypatch):
     whole, run, ran = bb.simulate(problem, POLICIES, **SETTINGS), Job.run, []
 
@@ -75,6 +76,7 @@ def test_format_1_opens(problem, tmp_path):
     np.testing.assert_array_equal(result.total_regret[0], regret.sum(1))
 
 
+@pytest.mark.slow
 def test_other_settings_are_refused(problem, saved):
     before = {path: path.read_bytes() for path in saved.iterdir()}
     changes = {
@@ -159,6 +161,7 @@ def variants():
     ]
 
 
+@pytest.mark.slow
 def test_digests_tell_settings_apart_and_agree_between_processes():
     ours = [digest(value) for value in variants()]
     assert len(set(ours)) == len(ours)

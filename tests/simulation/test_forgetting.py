@@ -95,6 +95,7 @@ def fed(problem, y, singly):
     return agent.posterior
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [beta, gamma, dirichlet, diagonal, dense, unknown_variance])
 def test_exact_posteriors_weigh_rows_by_age(family):
     model, y, expected = family()

@@ -38,12 +38,14 @@ def assert_matches(result, entry):
         assert abs(last[name] - value) < 4 * np.hypot(last[f"{name}_se"], error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POLICIES)
 def test_bernoulli_regret(reference, name):
     result = bb.simulate(bernoulli(), POLICIES[name], horizon=1000, runs=512)
     assert_matches(result, reference["regret"]["bernoulli"][name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["thompson", "greedy", "epsilon 0.05"])
 def test_bridge_regret(reference, name):
     result = bb.simulate(bridge(), POLICIES[name], horizon=500, runs=256)
@@ -91,6 +93,7 @@ def test_a_run_depends_only_on_the_seed_and_its_place():
     assert not np.any(totals(bb.Thompson(), 5, seed=4)[0].to_numpy() == many.sel(policy="a")[:5])
 
 
+@pytest.mark.slow
 def test_regret_is_against_each_rounds_best_action():
     def swapping(arm, t):
         numpyro.sample("y", dist.Bernoulli(jnp.where(t <= 5, MEANS, MEANS[::-1])[arm]))
@@ -103,6 +106,7 @@ def test_regret_is_against_each_rounds_best_action():
     np.testing.assert_allclose(result["run_regret"], 0.95 - earned, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_contexts_are_drawn_and_learnt():
     def model(arm, group):
         theta = numpyro.sample("theta", dist.Beta(1, 1).expand([2, 2]))
@@ -158,6 +162,7 @@ def gaussian(arm):
     numpyro.sample("y", dist.Normal(0.5, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -39,6 +39,7 @@ def plain_greedy(batch_size, delay, half_life):
     return played, means.argmax()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("batch_size", "delay", "half_life"),
     [(1, 3, np.inf), (3, 0, np.inf), (3, 4, 5), (2, 10**9, np.inf)],
@@ -77,6 +78,7 @@ class Ledger(bb.Policy):
         return state + jnp.array([1, (1 + state[0]) * feedback.reward])
 
 
+@pytest.mark.slow
 def test_a_policys_own_memory_gets_each_outcome_once_in_order():
     problem = bb.Problem(believed, bb.Arms(4))
     settings = {"batch_size": 3, "delay": 4, "trajectories": True}
@@ -88,6 +90,7 @@ def test_a_policys_own_memory_gets_each_outcome_once_in_order():
     assert result["action"].values[0, 0].tolist() == played
 
 
+@pytest.mark.slow
 def test_thompsons_regret_with_late_batches_matches_numpy():
     runs, rng = 4000, np.random.default_rng(0)
     theta, counts = rng.random((runs, 3)), np.ones((2, runs, 3))

@@ -64,6 +64,7 @@ def scores(problem, truth, t=3):
         return float(world.shown(context)), float(world.rewards.scores(values, context, t)[1])
 
 
+@pytest.mark.slow
 def test_truths_of_one_model_each_bring_their_contexts(usual):
     for scale in (3, 100):
         truth = bb.Problem(sloped, ARMS, contexts=dist.Normal(0, scale))
@@ -91,6 +92,7 @@ def test_contexts_that_only_the_agent_uses_can_rule_out_float32(usual):
     assert assert_regret(usual, truth, 0.5).attrs["precision"] == "float64"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "world",
     [

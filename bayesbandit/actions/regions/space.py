@@ -253,7 +253,7 @@ class Polytope(Region):
 
     def __init__(self, A: ArrayLike, b: ArrayLike) -> None:
         matrix: Any = A if sparse.issparse(A) else reals("A", A, ModelError)
-        limits = reals("b", b, ModelError)
+        limits = reals("b", b, ModelError, finite=False)
         if matrix.ndim != 2 or matrix.shape[1] == 0 or limits.shape != matrix.shape[:1]:
             raise ModelError(
                 "A polytope needs A of shape (rows, entries) and b of shape (rows,), "

@@ -10,21 +10,7 @@ from bayesbandit.modeling.laws import Law
 from bayesbandit.numerics import samplers
 
 
-class _Wilder(dist.Distribution):
-    base_dist: Any
-
-    @property
-    def support(self) -> Any:
-        return self.base_dist.support
-
-    @property
-    def mean(self) -> Any:
-        if (mean := Law(self.base_dist, self.batch_shape).mean()) is None:
-            raise NotImplementedError
-        return mean
-
-
-class Stretched(_Wilder):
+class Stretched(dist.Distribution):
     """A positive variable times `factor`, or a real one whose distance from its mean is.
 
     The mean is visibly affine in `factor`, so the expected reward keeps its closed form.
@@ -38,8 +24,12 @@ class Stretched(_Wilder):
         super().__init__(batch_shape=jnp.shape(factor))
 
     @property
+    def support(self) -> Any:
+        return self.base_dist.support
+
+    @property
     def mean(self) -> Any:
-        mean = super().mean
+        mean = _mean(self.base_dist, self.batch_shape)
         return mean if self.centred else mean * self.factor
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
@@ -55,7 +45,7 @@ class Stretched(_Wilder):
         return self.mean if self.centred else 0.0
 
 
-class Contaminated(_Wilder):
+class Contaminated(dist.Distribution):
     """`unusual` with some chance and else `usual`, which together have the mean of `base_dist`."""
 
     pytree_data_fields = ("base_dist", "usual", "unusual", "chance")
@@ -63,6 +53,14 @@ class Contaminated(_Wilder):
     def __init__(self, base_dist: Any, usual: Any, unusual: Any, chance: float) -> None:
         self.base_dist, self.usual, self.unusual, self.chance = base_dist, usual, unusual, chance
         super().__init__(batch_shape=usual.batch_shape)
+
+    @property
+    def support(self) -> Any:
+        return self.base_dist.support
+
+    @property
+    def mean(self) -> Any:
+        return _mean(self.base_dist, self.batch_shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         (first, second), shape = jax.random.split(key), self.shape(sample_shape)
@@ -74,3 +72,10 @@ class Contaminated(_Wilder):
             jnp.log1p(-self.chance) + self.usual.log_prob(value),
             jnp.log(self.chance) + self.unusual.log_prob(value),
         )
+
+
+def _mean(base: dist.Distribution, shape: tuple[int, ...]) -> jax.Array:
+    mean = Law(base, shape).mean()
+    if mean is None:
+        raise NotImplementedError
+    return mean
