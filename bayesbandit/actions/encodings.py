@@ -35,6 +35,8 @@ class Encoding:
     """Whether an action is one arm, so that each action has a label and a score of its own."""
     has_arms = False
     """Whether the model gets indices of arms, which can be withheld or retired."""
+    ranks = False
+    """Whether the scores only rank the arms, and do not add up to an action's expected reward."""
     linear = False
     """Whether the best action maximises `scores @ action`, so that rewards must be affine."""
     selects = False
@@ -207,6 +209,7 @@ class Index(_ArmIndices):
 class Slate(_ArmIndices):
     """Distinct integers below `size`, in order. The scores rank the arms."""
 
+    ranks = True
     shape_advice = "give it one entry for each slot, as in theta[slate]"
 
     def random(self, key: jax.Array, request: Request) -> Choice:

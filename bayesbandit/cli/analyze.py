@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import numpy as np
 import typer
 
 import bayesbandit as bb
@@ -128,8 +129,6 @@ def _columns(names: str, several: bool) -> Any:
 
 def _table(agent: bb.Agent, history: "pd.DataFrame", level: float, seed: int) -> "pd.DataFrame":
     """By arm, best first; by parameter where rewards depend on more than an arm."""
-    import numpy as np
-
     problem, posterior = agent.problem, agent.posterior
     if problem.actions.encoding.one_arm and not problem.traced.contexts:
         table = posterior.rewards(level=level).drop(columns="std")

@@ -12,6 +12,7 @@ from bayesbandit.cli.simulate import Policies, chosen_policies
 from bayesbandit.core.checks import check_number
 from bayesbandit.core.precision import precision
 from bayesbandit.data import match_labels
+from bayesbandit.data.flows import read_flow_costs
 from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.studies import regret_table
@@ -54,8 +55,6 @@ def route(
     )
     world: dict[str, Any] = {}
     if truth is not None:
-        from bayesbandit.data.flows import read_flow_costs
-
         costs = np.array([*read_flow_costs(truth, graph).values()])
         world["truth"] = bb.models.lognormal_delays(paths, mean=costs, noise=noise)
         world["params"] = {"theta": np.where(costs > 0, costs, 1)}

@@ -45,10 +45,8 @@ def numbers(
     table: InputTable, columns: Any, shape: tuple[int, ...], dtype: Any = float
 ) -> np.ndarray:
     """From one column for each element, or from one column of lists."""
-    listed, size = (
-        list(columns) if isinstance(columns, list | tuple) else [columns],
-        int(np.prod(shape)),
-    )
+    listed = list(columns) if isinstance(columns, list | tuple) else [columns]
+    size = int(np.prod(shape))
     if len(listed) == size:
         count = np.issubdtype(dtype, np.integer)
         parts = [table.numbers(column, allow_blank=True, count=count) for column in listed]

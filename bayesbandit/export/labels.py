@@ -44,9 +44,8 @@ def action_axes(problem: Problem) -> dict[str, int]:
     model is tried on pairs of draws from the prior, with entries of one swapped into the other.
     """
     model = problem.traced
-    if model.actions.encoding.continuous or not _candidates(
-        model, model.parameters + model.derived
-    ):
+    sites = model.parameters + model.derived
+    if model.actions.encoding.continuous or not _candidates(model, sites):
         return {}
     draws = prior_draws(problem, as_key(seed_words(0)), 2 * _PROBES)
     pairs = [{n: x[half::2] for n, x in draws.items()} for half in (0, 1)]

@@ -119,11 +119,10 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __copy__(self) -> "Agent":
-        return _resumed(*self._state())
+    def __deepcopy__(self, _: object = None) -> "Agent":
+        return _resumed(*self._state())  # What the two share never changes.
 
-    def __deepcopy__(self, _: object) -> "Agent":
-        return self.__copy__()  # What the two share never changes.
+    __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # Models are often closures.
@@ -194,15 +193,14 @@ class Agent:
 
     def update(self, action: Any, y: Any, context: Any = None) -> None:
         """Learn from an action that was chosen elsewhere."""
-
-        def prepare(draft: Draft) -> None:
+        with self._lock, self.problem.precision():
             problem = self.problem
-            given = problem.traced.contexts.encode(context)
-            taken = problem.actions.decode(problem.actions.encode(action))
-            numbers = problem.admission.numbers(y, taken)
-            draft.add(Outcome(draft.now.next_id, taken, given, numbers, time=self._time()))
-
-        self._commit(prepare)
+            context = problem.traced.contexts.encode(context)
+            action = problem.actions.decode(problem.actions.encode(action))
+            new = Outcome(
+                0, action, context, problem.admission.numbers(y, action), time=self._time()
+            )
+            self._journal.commit(lambda draft: draft.add(new._replace(id=draft.now.next_id)))
 
     def update_from(
         self,
@@ -366,7 +364,7 @@ class Agent:
                 )
             now = now._replace(known=jax.tree.map(np.asarray, now.known))
             estimates = {**self._decider.estimates}
-            return self.problem, [*store.since(0)], self._journal.settings, estimates, now
+            return self.problem, self._journal.log.copied(), self._journal.settings, estimates, now
 
     def _select(self, n: int, context: Any, available: Iterable[Any] | None) -> list[Decision]:
         if available is not None and isinstance(available, Iterator):

@@ -55,7 +55,7 @@ class Decider:
                 self.estimates[id] = self._estimate(then, last)
             else:
                 self.catch_up(id)
-        return self.estimates[id]
+        return self.estimates.get(id, math.nan)
 
     def catch_up(self, until: float = math.inf) -> None:
         """Estimate the deferred propensities up to an id, by going through the log again."""

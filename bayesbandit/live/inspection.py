@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from bayesbandit.export.rows import Observations
 from bayesbandit.live.agent import Agent
 from bayesbandit.store.base import Record
 from bayesbandit.store.events import Batch, Notice
@@ -20,13 +19,12 @@ def batches(agent: Agent) -> list[Batch]:
         return [*agent._journal.log.batches()]
 
 
-def observations(agent: Agent) -> Observations:
-    """The agent's posterior, and the rows that it rests on."""
-    return agent._observations()
-
-
 def annotate(agent: Agent, body: dict[str, Any]) -> None:
     """Record a note, after the agent's settings."""
     with agent._lock, agent.problem.precision():
         note = Notice("note", body, agent._journal.settings.time())
         agent._journal.commit(lambda draft: draft.add(note))
+
+
+observations = Agent._observations
+"""The agent's posterior, and the rows that it rests on."""

@@ -1,8 +1,10 @@
 """Transactions on an event log and the state computed from it. Every change goes through here."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
+from bayesbandit.core.errors import DataError
 from bayesbandit.live.engine import Engine
 from bayesbandit.live.follower import Follower
 from bayesbandit.live.settings import Settings, model_changes
@@ -27,10 +29,7 @@ class Draft:
 
 
 class Journal:
-    """One problem and policy over one log. Callers hold a lock, and the problem's precision.
-
-    It goes on from `resumed`, or a store's snapshot, and else from the start.
-    """
+    """One problem and policy over one log. Callers hold a lock, and the problem's precision."""
 
     def __init__(self, log: EventLog, settings: Settings, resumed: AgentState | None) -> None:
         self.log, self.problem, self.settings, self.warn = log, log.problem, settings, Warner()
@@ -38,6 +37,7 @@ class Journal:
         self.follower = Follower(log, self.engine, settings.first_seed, self.warn)
         self._setup = settings.setup(self.problem, log.store.durable)
         self._snapshots = Snapshots(self.engine, log.store) if log.store.durable else None
+        self._pid, self._drafting = os.getpid(), False
         start = resumed or self.follower.start()
         self.last = self._snapshots.load(start) if self._snapshots else start
         self.follower.resume(self.last)
@@ -61,6 +61,13 @@ class Journal:
         This agent's settings go first, unless they are the latest in the log. With `sign`, they
         are recorded even if nothing else is.
         """
+        if self._pid != os.getpid() and not self.log.store.durable:
+            raise DataError(
+                "This agent was made before a fork, and would repeat its parent's ids and "
+                "actions. Make an agent in each process, and give them one store= to share."
+            )
+        if self._drafting:
+            raise DataError("A function that the agent calls may not change the agent.")
         # The first try holds no lock, so that compiling keeps no other writer waiting.
         before = self.current()
         if not (draft := self._draft(prepare, before, sign)):
@@ -100,5 +107,9 @@ class Journal:
         draft = Draft(self.follower, now)
         if unsigned := now.setup != self._setup:
             draft.add(Notice("setup", self._setup, self.settings.time()))
-        prepare(draft)
+        try:
+            self._drafting = True
+            prepare(draft)
+        finally:
+            self._drafting = False
         return draft if len(draft.events) > (unsigned and not sign) else None

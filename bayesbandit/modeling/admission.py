@@ -159,10 +159,8 @@ class Admission:
             wrong = np.asarray(faults.missing[name] | faults.impossible[name])
             if wrong.any():
                 place = np.unravel_index(wrong.argmax(), wrong.shape)
-                value, what = (
-                    numbers[name][place],
-                    name + (f"{[*map(int, place)]}" if place else ""),
-                )
+                value = numbers[name][place]
+                what = name + (f"{[*map(int, place)]}" if place else "")
                 if model.edgewise(name):
                     what = f"{name} on the edge {model.actions.labels[int(place[0])]!r}"
                 if np.isnan(value):

@@ -77,10 +77,8 @@ class Turn:
             return choice
 
         def weights() -> jax.Array:
-            weigh, posterior = (
-                partial(ranking.weights, context=self.context),
-                self.problem.posterior,
-            )
+            weigh = partial(ranking.weights, context=self.context)
+            posterior = self.problem.posterior
             return posterior.scores(jax.random.fold_in(key, 1), self.belief, weigh).mean()
 
         return choice._replace(action=ranking.arrange(choice.action, weights))

@@ -107,10 +107,8 @@ class Job:
     def _blocks(self) -> dict[str, Block]:
         blocks = {}
         for name, policy in self.policies.items():
-            make, identity = (
-                partial(Block, Loop(self.world, policy, self.layout)),
-                policy.identity(),
-            )
+            make = partial(Block, Loop(self.world, policy, self.layout))
+            identity = policy.identity()
             key = Block, self.world.identity, identity, self.layout
             blocks[name] = make() if identity is None else self.problem.cache.get(key, make)
         return blocks

@@ -47,6 +47,12 @@ class EventLog:
         """Every event as plain values."""
         return map(_plain, self.store.since(0))
 
+    def copied(self) -> list[Record]:
+        """The records, with no hold on any earlier problem."""
+        return [
+            x if x.body.get("problem") is self.problem else _plain(x) for x in self.store.since(0)
+        ]
+
     def batches(self) -> Iterator[Batch]:
         """Every outcome in the model's terms, in the order of arrival."""
         for event in self.since(0):

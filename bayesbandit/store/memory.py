@@ -1,11 +1,9 @@
 """The store of an agent that was given no `store=`."""
 
 import math
-import os
 import threading
 from collections.abc import Iterable
 
-from bayesbandit.core.errors import DataError
 from bayesbandit.store.base import Record, Store
 
 
@@ -28,17 +26,12 @@ class MemoryStore(Store):
     name, durable = "The log", False
 
     def __init__(self, records: Iterable[Record]) -> None:
-        self._records, self._pid, self._indexed = [*records], os.getpid(), 0
+        self._records, self._indexed = [*records], 0
         self._transaction = _Transaction(self._records)
         self._latest: dict[tuple[str, int | None], Record] = {}
         self._pending: dict[int | None, Record] = {}
 
     def writing(self) -> "_Transaction":
-        if self._pid != os.getpid():
-            raise DataError(
-                "This agent was made before a fork, and would repeat its parent's ids and "
-                "actions. Make an agent in each process, and give them one store= to share."
-            )
         return self._transaction
 
     def append(self, records: Iterable[Record]) -> None:

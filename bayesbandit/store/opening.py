@@ -4,7 +4,7 @@ from typing import Any
 
 from bayesbandit.store.base import Record, Store
 from bayesbandit.store.memory import MemoryStore
-from bayesbandit.store.sqlite import SqliteStore
+from bayesbandit.store.sqlite import SqliteStore, is_database
 
 
 def open_store(where: Any, timeout: float = 30, first: Record | None = None) -> Store:
@@ -12,3 +12,8 @@ def open_store(where: Any, timeout: float = 30, first: Record | None = None) -> 
     if where is None and first is not None:
         return MemoryStore([first])
     return SqliteStore(where, timeout, first)
+
+
+def is_store(where: Any) -> bool:
+    """Whether this names a store, and not a table."""
+    return is_database(where)

@@ -212,12 +212,14 @@ class SqliteStore(Store):
     @contextmanager
     def _impatient(self) -> Iterator[None]:
         """For what can be left undone: it does not wait for a lock, or raise if it fails."""
-        with self._lock, suppress(StoreError):
-            self._query("PRAGMA busy_timeout = 0")
-            try:
-                yield
-            finally:
-                self._query(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
+        with self._lock:
+            with suppress(StoreError):
+                self._query("PRAGMA busy_timeout = 0")
+            with suppress(StoreError):
+                try:
+                    yield
+                finally:
+                    self._query(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
 
     def _drop_write_ahead_log(self) -> bool:
         """Version 1 had one. It can go only while no other connection is open."""

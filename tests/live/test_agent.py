@@ -229,3 +229,11 @@ def test_decisions_are_the_same_without_a_compilation_cache():
         assert played().equals(cached)
     finally:
         jax.config.update("jax_compilation_cache_dir", folder)
+
+
+def test_a_default_outcome_may_not_write_to_its_agent():
+    agent = bb.Agent(bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2)), bb.Uniform())
+    agent.select()
+    with pytest.raises(bb.DataError, match="may not change the agent"):
+        agent.expire(lambda _: agent.update(0, 1) or 0, older_than=0)
+    assert agent.history().empty and agent.expire(0, older_than=0) == [0]

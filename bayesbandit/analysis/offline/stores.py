@@ -14,8 +14,7 @@ from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
 from bayesbandit.live.frames import decisions_frame, offers
 from bayesbandit.store.base import Record
-from bayesbandit.store.opening import open_store
-from bayesbandit.store.sqlite import is_database
+from bayesbandit.store.opening import is_store, open_store
 
 _DRAWS, _FEWEST_DRAWS = 100_000, 200
 _MOST_PENDING = 0.01
@@ -48,7 +47,7 @@ def _records(store: Any) -> list[Record]:
 
 def read_settled(log: Any) -> Settled | None:
     """From an agent or the path of a store; None for any other log."""
-    if not isinstance(log, Agent) and not is_database(log):
+    if not isinstance(log, Agent) and not is_store(log):
         return None
     records = inspection.records(log) if isinstance(log, Agent) else _records(log)
     frame, offered = decisions_frame(records).set_index("id"), offers(records)

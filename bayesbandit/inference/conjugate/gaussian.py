@@ -35,10 +35,8 @@ class Proof(NamedTuple):
 
 def prove(model: Model, part: Part) -> Proof:
     """Show that every site is normal, with a location affine in the others and a known scale."""
-    hidden, sites = (
-        part.parameters + part.per_round,
-        part.parameters + part.per_round + part.outcomes,
-    )
+    hidden = part.parameters + part.per_round
+    sites = hidden + part.outcomes
     for name in sites:
         family: Any = model.sites[name].family
         need(

@@ -115,10 +115,8 @@ class Target:
         (log_density, factors, prepared), pull = jax.vjp(prior, position.real)
         data, fit, gain, push = self._data(prepared, bridge, chunks, with_gradient)
         power = bridge.factors + bridge.temperature * (1 - bridge.factors)
-        log_density, gain = (
-            log_density + data + power * factors,
-            gain + (1 - bridge.factors) * factors,
-        )
+        log_density = log_density + data + power * factors
+        gain += (1 - bridge.factors) * factors
         gradient = jnp.zeros_like(position.real)
         if with_gradient:
             gradient = pull((jnp.ones_like(log_density), power, _cotangent(push, prepared)))[0]

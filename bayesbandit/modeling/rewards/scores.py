@@ -35,7 +35,7 @@ class Rewards:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._encoding = encoding = model.actions.encoding
-        self._ranked = encoding.has_arms and not encoding.one_arm
+        self._ranked = encoding.ranks
         self._stated = "reward" in model.sites
         if not self._stated and "expected_reward" not in model.sites:
             self._check_default()
