@@ -130,7 +130,7 @@ def test_draws_are_clipped_and_masks_and_shapes_are_kept():
 
 
 @pytest.mark.slow
-def test_a_bound_from_the_action_and_context_reaches_the_posterior_and_the_reward():
+def test_a_bound_from_the_action_and_context_reaches_the_posterior_and_the_reward(float64):
     def model(arm, stock):
         mean = numpyro.sample("mean", dist.Normal(1, 1))
         numpyro.sample("y", bb.censored(dist.Normal(mean, 1), upper=0.1 * stock + arm))

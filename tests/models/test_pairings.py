@@ -78,7 +78,7 @@ def test_the_table_has_every_policy():
 @pytest.mark.parametrize("how", ["traced", pytest.param("compiled", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.slow
-def test_each_policy_plays_or_is_refused(name, how):
+def test_each_policy_plays_or_is_refused(name, how, float64):
     problem, words = problem_of(name), seed_words(0)
     assert problem.inference.exact == (name in EXACT)
     first = jax.jit(start(problem))
