@@ -1,6 +1,7 @@
 """Actions that are the points of a bounded cvxpy set."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ from bayesbandit.actions.regions.survey import survey
 from bayesbandit.actions.regions.vertices import as_polyhedron, list_lattice, list_vertices
 from bayesbandit.core.checks import reals
 from bayesbandit.core.errors import DataError, ModelError
-from bayesbandit.core.lazy import cp, sparse
+from bayesbandit.core.lazy import cp, sparse, sparse
 from bayesbandit.numerics.batching import rarely
 from bayesbandit.numerics.solving import LOCK
 
@@ -103,7 +104,8 @@ class Region(ActionSpace):
         return bool(self.conic.whole.any())
 
     def contents(self) -> Any:
-        return self.conic
+        A = self.conic.A  # SciPy notes on a matrix what it has found out about it.
+        return replace(self.conic, A=sparse.csr_array((A.data, A.indices, A.indptr), A.shape))
 
     def as_cvxpy(self) -> "tuple[cp.Variable, list[cp.Constraint]]":
         """A new variable, and new constraints that keep it in the region."""
