@@ -110,6 +110,7 @@ class Journal:
         try:
             self._drafting = True
             prepare(draft)
+            self._drafting = False  # Here too, since Ctrl-C can cut a `finally` short.
         finally:
             self._drafting = False
         return draft if len(draft.events) > (unsigned and not sign) else None

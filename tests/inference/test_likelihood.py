@@ -191,7 +191,7 @@ def test_a_factor_counts_once_unless_it_depends_on_the_round():
 
 
 @pytest.mark.parametrize("form", [Entries, RowRecords])
-def test_padding_and_masked_entries_leave_density_and_slope_alone(form):
+def test_padding_and_masked_entries_leave_density_and_gradient_alone(form):
     """The first link takes no time, so its location is log 0, with an infinite slope."""
     paths = bb.Paths(nx.DiGraph([(0, 1), (1, 2), (1, 3), (2, 3)]), 0, 3)
     time = np.array([0.0, 1.0, 2.0, 3.0])
@@ -214,8 +214,8 @@ def test_padding_and_masked_entries_leave_density_and_slope_alone(form):
 
     found, centre = run_once(point, rows), 0.3 + np.log(np.broadcast_to(time, y.shape)[seen])
     data = stats.lognorm(0.5, scale=np.exp(centre)).logpdf(y[seen]).sum()
-    assert found.height == pytest.approx(stats.norm.logpdf(0.3) + data, rel=1e-5)
-    assert found.slope[0] == pytest.approx(4 * (np.log(y[seen]) - centre).sum() - 0.3, rel=1e-5)
+    assert found.log_density == pytest.approx(stats.norm.logpdf(0.3) + data, rel=1e-5)
+    assert found.gradient[0] == pytest.approx(4 * (np.log(y[seen]) - centre).sum() - 0.3, rel=1e-5)
 
 
 merge = jax.jit(RecordTable.merge)
