@@ -24,7 +24,7 @@ def seconds(column: pd.Series, fault: Fault) -> np.ndarray:
         return (dates - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(1, "s")
 
     cells = column.reset_index(drop=True)
-    text = cells.astype(str).fillna("").str.strip()
+    text = cells.astype(str).where(cells.notna(), "").str.strip()
     if (blank := text == "").any():
         raise fault(int(blank.argmax()), "is blank")
     if text.str.fullmatch(_COMPACT).all():
@@ -32,7 +32,7 @@ def seconds(column: pd.Series, fault: Fault) -> np.ndarray:
     elif text.str.fullmatch(r"[+-]?\d+\.?\d*([eE][+-]?\d+)?|-?inf").all():
         values = text.astype(float)
         refuse(values.abs() >= 1e11, "is too large for seconds. Divide milliseconds by 1000")
-        days = values.between(36_526, 54_789) & (cells.dtype == "str")  # From 2000 to 2050.
+        days = values.between(36_526, 54_789) & (cells.dtype.kind == "O")  # From 2000 to 2050.
         refuse(days & days.all(), "may count days. Format it as dates, or pass a numeric DataFrame")
     else:
         refuse(~text.str.contains(_WHOLE_DATE), "is not a date such as 2024-01-31 14:30")

@@ -44,7 +44,7 @@ def read_delimited(path: FilePath, columns: Columns, optional: Columns) -> tuple
     spans = np.ones(len(table) + len(ragged), int)
     kept = np.delete(np.arange(len(spans)), [row.number - 1 for row in ragged])
     if '"' in body and len(spans) <= body.count("\n"):
-        for cells in _parse(body, separator)[0].columns:
+        for cells in _parse(body, separator, range(width))[0].columns:
             spans[kept] += pc.count_substring(cells, "\n").to_numpy()
     lines = above + spans.cumsum() - spans
     frame = pd.DataFrame(dict(enumerate(x.to_pandas() for x in table.columns)))
@@ -92,6 +92,6 @@ def _parse(text: str, separator: str, places: Sequence[int] = ()) -> tuple[pa.Ta
     parsing = csv.ParseOptions(delimiter=separator, newlines_in_values=True)
     parsing.ignore_empty_lines = False
     parsing.invalid_row_handler = lambda row: ragged.setdefault(row, "skip")
-    wanted = [f"f{place}" for place in places]
-    converting = csv.ConvertOptions(include_columns=wanted, default_column_type=pa.string())
+    types = {f"f{place}": pa.string() for place in places or range(text.count(separator) + 1)}
+    converting = csv.ConvertOptions(include_columns=[*types] * bool(places), column_types=types)
     return csv.read_csv(pa.py_buffer(text.encode()), reading, parsing, converting), [*ragged]

@@ -24,7 +24,7 @@ def parse_numbers(
     quick = _plain(cells, separator == "," and not count) if len(cells) else None
     if quick is not None and not np.isnan(quick).any():
         return quick
-    codes, typed = cells.astype(str).fillna("").factorize()
+    codes, typed = cells.astype(str).where(cells.notna(), "").factorize()
     typed = typed.str.strip()
 
     def refuse(wrong: np.ndarray, cause: str) -> None:

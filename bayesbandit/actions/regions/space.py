@@ -21,7 +21,7 @@ from bayesbandit.actions.regions.survey import survey
 from bayesbandit.actions.regions.vertices import as_polyhedron, list_lattice, list_vertices
 from bayesbandit.core.checks import reals
 from bayesbandit.core.errors import DataError, ModelError
-from bayesbandit.core.lazy import cp, sparse, sparse
+from bayesbandit.core.lazy import cp, sparse
 from bayesbandit.numerics.batching import rarely
 from bayesbandit.numerics.solving import LOCK
 
