@@ -30,6 +30,7 @@ nav:
       - clusters.md
   - Serving:
       - live.md
+      - tables.md
       - offline.md
   - Reference:
       - commands.md

@@ -4,6 +4,7 @@ from . import models as models
 from . import online as online
 from .actions.arms import Arms as Arms
 from .actions.base import ActionSpace as ActionSpace
+from .actions.candidates import Candidates as Candidates
 from .actions.choices import Choice as Choice
 from .actions.paths.space import Paths as Paths
 from .actions.regions.space import Polytope as Polytope
@@ -23,7 +24,9 @@ from .core.errors import InferenceWarning as InferenceWarning
 from .core.errors import ModelError as ModelError
 from .core.errors import SolverError as SolverError
 from .core.errors import StoreError as StoreError
+from .data.features.encoder import Features as Features
 from .data.networks import read_network as read_network
+from .inference.approximate.ep import EP as EP
 from .inference.sampled.settings import NUTS as NUTS
 from .inference.sampled.settings import SMC as SMC
 from .live.agent import Agent as Agent

@@ -17,9 +17,8 @@ from bayesbandit.core.precision import precision
 from bayesbandit.inference.choice import choose
 from bayesbandit.modeling import contract
 from bayesbandit.modeling.admission import Admission
-from bayesbandit.modeling.contexts import Contexts
+from bayesbandit.modeling.contexts import contexts_of
 from bayesbandit.modeling.model import Model
-from bayesbandit.modeling.program import Program
 from bayesbandit.modeling.rewards.scores import Rewards
 
 MOST_BYTES = 8 * 2**30
@@ -39,10 +38,10 @@ class Problem:
     actions
         `Arms`, `Paths`, `Region`, or another `ActionSpace`.
     contexts
-        An array of rows, a NumPyro distribution, or a dict or DataFrame of those. It fixes the
-        shapes and dtypes of a context, and simulations draw from it.
+        `Features`, an array of rows, a NumPyro distribution, or a dict or DataFrame of those. It
+        fixes the shapes and dtypes of a context, and simulations draw from it.
     inference
-        `"auto"`, `"exact"` (raise unless proved), `"mcmc"`, or settings for a sampler.
+        `"auto"`, `"exact"` (raise unless proved), `"mcmc"`, `EP()`, or settings for a sampler.
     half_life
         How long after its decision an outcome counts half: a number of rounds or, for a live
         agent, a `timedelta`. The prior never fades.
@@ -68,13 +67,13 @@ class Problem:
         self.model, self.actions, self.contexts = model, actions, contexts
         self.request, self._x64 = inference, True
         with self.precision():
-            self.traced = Model(model, actions, Contexts(contexts))
+            self.traced = Model(model, actions, contexts_of(contexts))
             """The model as pure functions."""
             contract.check(self.traced)
             self._derive()
 
     def _derive(self) -> None:
-        self.posterior, self.inference = choose(self.traced, self.request)
+        self.posterior, self.inference = choose(self.traced, self.request, bool(self.half_life))
         self._check_size()
         self.rewards = Rewards(self.traced)
         self.admission = Admission(self.traced)
@@ -87,7 +86,7 @@ class Problem:
             shapes = ((name, [*model.sites[name].shape] or "") for name in names)
             return ", ".join(f"{name}{shape}" for name, shape in shapes)
 
-        kind = "exact" if self.inference.exact else "sampled"
+        kind = "exact" if self.inference.exact else self.posterior.method
         lines = {
             "parameters": listed(model.parameters),
             "per round": listed(model.per_round),
@@ -128,7 +127,7 @@ class Problem:
         vars(twin).update(vars(self), _x64=False, _wide=self)
         try:
             with self.precision():
-                if Program(self.model, self.traced.example).fingerprint != self.fingerprint:
+                if self.traced.retraced(self.model).fingerprint != self.fingerprint:
                     return None
             with twin.precision():
                 twin.traced = Model(self.model, self.actions, self.traced.contexts.narrowed())

@@ -5,6 +5,7 @@ from bayesbandit.models.clicks import beta_bernoulli, hierarchical_clicks
 from bayesbandit.models.delays import lognormal_delays, student_t_delays, weather
 from bayesbandit.models.demand import censored_demand, poisson_demand
 from bayesbandit.models.doses import dose_finding
+from bayesbandit.models.glm import glm
 from bayesbandit.models.linear import gaussian_linear, logistic
 from bayesbandit.models.ranking import cascade
 from bayesbandit.models.revenue import revenue_per_visitor
@@ -17,6 +18,7 @@ __all__ = [
     "censored_demand",
     "dose_finding",
     "gaussian_linear",
+    "glm",
     "hierarchical_clicks",
     "logistic",
     "lognormal_delays",

@@ -44,11 +44,14 @@ def logistic(features: ArrayLike, *, mean: ArrayLike = 0.0, scale: ArrayLike = 1
     """Successes with log odds `theta @ features[arm]`, and a normal prior on `theta`.
 
     `features` is shaped (arms, dim). Where the problem has contexts, vectors of some length n,
-    `theta` is shaped (n, dim), and the log odds are `context @ theta @ features[arm]`.
+    `theta` is shaped (n, dim), and the log odds are `context @ theta @ features[arm]`. A DataFrame
+    of contexts counts as the vector of its columns, in the order of their names.
     """
     table = feature_table(features)
 
     def logistic(arm: jax.Array, context: jax.Array | None = None) -> None:
+        if isinstance(context, dict):
+            context = jnp.hstack([jnp.asarray(context[name], float) for name in sorted(context)])
         shape = [*jnp.shape(context), table.shape[1]] if context is not None else [table.shape[1]]
         theta = numpyro.sample(
             "theta", dist.Normal(jnp.asarray(mean, float), jnp.asarray(scale, float)).expand(shape)

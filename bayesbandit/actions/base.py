@@ -89,6 +89,11 @@ class ActionSpace(ABC):
         """The best action that a request allows, for the scores of a linear objective."""
         return self.best(key, request.restrict(objective), request.warm)
 
+    @property
+    def fingerprint(self) -> str | None:
+        """Identifies an encoding of the actions that is learnt from data."""
+        return None
+
     def contents(self) -> Any:
         """What tells this space from others, in a checkpoint. None for its attributes."""
         return None

@@ -18,6 +18,8 @@ class Request(NamedTuple):
     """On arms and slates, booleans by arm that say which may be played; None for all."""
     warm: Any = ()
     """What the last `Choice` left to start from."""
+    items: jax.Array | None = None
+    """On candidates, the encoded items that are on offer; None for the examples."""
 
     def restrict(self, scores: jax.Array) -> jax.Array:
         """The scores, with -inf for the arms that are not available."""

@@ -1,4 +1,4 @@
-"""The four forms in which a model can get an action, and all that follows from the form.
+"""The forms in which a model can get an action, and all that follows from the form.
 
 A space names its form as `kind`. Everything else asks the space's `encoding`.
 """
@@ -33,6 +33,10 @@ class Encoding:
 
     one_arm = False
     """Whether an action is one arm, so that each action has a label and a score of its own."""
+    one_score = False
+    """Whether each action has a score of its own, which is its expected reward."""
+    brings_items = False
+    """Whether the actions arrive with each request, and so are gone after it."""
     has_arms = False
     """Whether the model gets indices of arms, which can be withheld or retired."""
     ranks = False
@@ -50,6 +54,46 @@ class Encoding:
 
     def __init__(self, space: Any) -> None:
         self.space = space
+
+    def for_model(self, action: jax.Array) -> jax.Array:
+        """As much of an encoded action as the model gets."""
+        return action
+
+    def each(self, items: Any = None) -> Any:
+        """With `one_score`: the action of each score, stacked."""
+        return None
+
+    def position(self, action: Any) -> Any:
+        """With `one_score`: the place of an action's score. It also takes stacked actions."""
+        return action
+
+    def pack(self, mask: Any) -> bytes:
+        """The result of `mask`, for a compiled call."""
+        return b"" if mask is None else mask.astype(np.uint32).tobytes()
+
+    def unpack(self, words: jax.Array) -> tuple[Any, Any]:
+        """A request's `available` and `items`, from packed words. Traced."""
+        return words > 0 if len(words) else None, None
+
+    def offered(self, mask: Any) -> tuple[Sequence[Hashable], np.ndarray]:
+        """The labels of the scores under a mask, and which of them may be played."""
+        return self.space.labels, np.ones(self.space.size, bool) if mask is None else mask
+
+    def chosen(self, encoded: np.ndarray, mask: Any) -> Any:
+        """The action that a policy chose under a mask, as an event keeps it."""
+        return self.space.decode(encoded)
+
+    def accepted(self, action: Any) -> Any:
+        """An action that a user chose, as an event keeps it."""
+        return self.space.decode(self.space.encode(action))
+
+    def shown(self, action: Any) -> Any:
+        """An event's action as users see it. A caller may edit it."""
+        return action.copy() if isinstance(action, np.ndarray) else action
+
+    def columns(self) -> list[str]:
+        """What a table of outcomes needs, besides the column that names the action."""
+        return []
 
     def total(self, scores: jax.Array, action: jax.Array) -> jax.Array:
         """The part of an action's expected reward that differs between actions."""
@@ -186,8 +230,11 @@ class _ArmIndices(Encoding):
 class Index(_ArmIndices):
     """An integer below `size`. A score is an action's expected reward."""
 
-    one_arm = True
+    one_arm = one_score = True
     shape_advice = "index its parameters by the arm, as in theta[arm]"
+
+    def each(self, items: Any = None) -> np.ndarray:
+        return np.arange(self.space.size)
 
     def total(self, scores: jax.Array, action: jax.Array) -> jax.Array:
         return scores[action]

@@ -10,19 +10,22 @@ import numpy as np
 import typer
 
 import bayesbandit as bb
-from bayesbandit.cli import options, output
+from bayesbandit.cli import options, output, regressions
 from bayesbandit.cli.loading import load
 from bayesbandit.core.checks import check_number
 from bayesbandit.core.lazy import pd
-from bayesbandit.data import read_table
+from bayesbandit.data import match_labels, read_table
 from bayesbandit.data.names import arm_labels, refuse_totals
+from bayesbandit.live.loads import RepeatedTable
 
 MOST_ARMS = 100_000
 _MOST_PLOTTED = 100
 
 
 def analyze(
-    log: Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet file, one row an outcome.")],
+    log: Annotated[
+        list[Path], typer.Argument(help="CSV, Excel or Parquet files, one row an outcome.")
+    ],
     action: Annotated[str, typer.Option(help="The column of arms.")] = "action",
     y: Annotated[
         str, typer.Option(help="The column of outcomes; several as y_a=COLUMN,y_b=COLUMN.")
@@ -31,6 +34,14 @@ def analyze(
         str | None, typer.Option(help="A column of trials, if --y counts successes.")
     ] = None,
     context: Annotated[str | None, typer.Option(help="Context columns, with commas.")] = None,
+    formula: Annotated[
+        str | None,
+        typer.Option(help="Regress on the users' columns, as in 'country + bs(age, df=4)'."),
+    ] = None,
+    family: Annotated[
+        str | None,
+        typer.Option(help="bernoulli (the default), normal for amounts, poisson for counts."),
+    ] = None,
     prior: Annotated[
         tuple[float, float] | None, typer.Option(help="The Beta prior's a and b; 1 1 by default.")
     ] = None,
@@ -47,6 +58,11 @@ def analyze(
 ) -> None:
     """Give each arm's count, posterior mean reward, interval and probability of being best."""
     check_number("--level", level, 0.01, 0.9999)
+    regression = formula or family not in (None, "bernoulli") or (context and model is None)
+    if (formula or family) and model is not None:
+        raise bb.ModelError("--formula and --family are for the default model. Leave out --model.")
+    if regression and prior is not None:
+        raise bb.ModelError("--prior is for successes with no formula or context.")
     if model is not None and prior is not None:
         raise bb.ModelError("--prior is for the default model. With --model, state it there.")
     a, b = prior or (1, 1)
@@ -55,26 +71,38 @@ def analyze(
     problem: Any = None if model is None else load(model)
     if not isinstance(problem, bb.Problem):
         arms = _arms(log, action, y, trials, ordered=model is not None)
-        function = bb.models.beta_bernoulli(arms, a=a, b=b) if model is None else problem
-        problem = bb.Problem(function, arms)
+        if regression:
+            problem = regressions.problem_of(log, arms, formula, context, family, [y, trials])
+        else:
+            function = bb.models.beta_bernoulli(arms, a=a, b=b) if model is None else problem
+            problem = bb.Problem(function, arms)
     agent = bb.Agent(problem, bb.Thompson(), seed=seed)
     traced, encoding = problem.traced, problem.actions.encoding
     several = traced.size(traced.outcomes) > 1 and not encoding.selects
-    agent.update_from(
-        log,
-        action=_columns(action, encoding.continuous),
-        y=_columns(y, several),
-        context=context and _columns(context, True),
-        trials=trials,
-    )
+    columns = {"action": _columns(action, encoding.continuous), "y": _columns(y, several)}
+    for file in log:
+        try:
+            agent.update_from(
+                file, **columns, context=context and _columns(context, True), trials=trials
+            )
+        except RepeatedTable:
+            raise bb.DataError(
+                f"{file} has the same rows as an earlier file. Give it once."
+            ) from None
+    title = ", ".join(file.name for file in log)
     history = agent.history()
     if history.empty:
-        raise bb.DataError(f"{log}: there are no outcomes below the header.")
+        raise bb.DataError(f"{title}: there are no outcomes below the header.")
     history["count"] = history.get("count", 1)
 
     report: dict[str, Any] = {"outcomes": history["count"].sum(), "level": level}
     table, files = _table(agent, history, level, seed), []
-    if by_arm := "count" in table:
+    by_arm, averages = "count" in table, None
+    if regression and traced.contexts:
+        averages = regressions.by_arm(agent, history, seed)
+        table = regressions.named(table, problem)
+        report["arms"] = averages.reset_index().to_dict("records")
+    if by_arm:
         likeliest = table.nlargest(_MOST_PLOTTED, "probability_best")
         shown = likeliest.sort_values("mean", ascending=False)
         files.append(output.save(bb.plots.intervals(shown), out, "posterior"))
@@ -93,7 +121,11 @@ def analyze(
         output.show_json(report | {"arms" if by_arm else "parameters": rows, "files": files})
         return
     count = f"{report['outcomes']:,} outcome{'s' * int(report['outcomes'] != 1)}"
-    print(f"{log.name}: {count}; {problem.inference.name} posterior; {level * 100:g}% intervals\n")
+    print(f"{title}: {count}; {problem.inference.name} posterior; {level * 100:g}% intervals\n")
+    if averages is not None:
+        print("Averaged over the log's users:")
+        output.show(averages)
+        print()
     output.show(table)
     if check:
         print(f"\n{findings}")
@@ -101,19 +133,27 @@ def analyze(
         print("\nSaved", ", ".join(files))
 
 
-def _arms(log: Path, column: str, y: str, trials: str | None, ordered: bool) -> bb.Arms:
+def _arms(logs: list[Path], column: str, y: str, trials: str | None, ordered: bool) -> bb.Arms:
     # A comma in `y` may be part of one name, and only the model can say.
     amounts = dict.fromkeys(jax.tree.leaves([y, _columns(y, True), trials]))
-    needed = [column, *(amounts if _columns(y, True) == y else ())]
-    table, sums = read_table(log, needed, [*amounts]), []
-    for name in filter(table.__contains__, amounts):
-        with suppress(bb.DataError):  # Lists sum to nothing, and slips are reported later.
-            sums.append(table.numbers(name, allow_blank=True, count=True))
-    refuse_totals(table, column, sums)
-    labels = arm_labels(table, column, ordered)
+    needed, labels = [column, *(amounts if _columns(y, True) == y else ())], list[Any]()
+    for log in logs:
+        table, sums = read_table(log, needed, [*amounts]), []
+        for name in filter(table.__contains__, amounts):
+            with suppress(bb.DataError):  # Lists sum to nothing, and slips are reported later.
+                sums.append(table.numbers(name, allow_blank=True, count=True))
+        refuse_totals(table, column, sums)
+        own = arm_labels(table, column, ordered)
+        new = [x for x, place in zip(own, match_labels(own, labels), strict=True) if place is None]
+        if ordered and labels and new:
+            raise bb.DataError(
+                f"{log} has the arm {new[0]!r}, and {logs[0]} has not, so the arms' order is not "
+                "clear. Name a bb.Problem with --model."
+            )
+        labels += new
     if not 0 < len(labels) <= MOST_ARMS:
         raise bb.DataError(
-            f"{log}: the column {column!r} has {len(labels):,} different values; 1 to "
+            f"{logs[0]}: the column {column!r} has {len(labels):,} different values; 1 to "
             f"{MOST_ARMS:,} arms can be analysed."
         )
     return bb.Arms(labels)

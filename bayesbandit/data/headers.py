@@ -1,6 +1,7 @@
 """Finding the wanted columns among the names in a header."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from bayesbandit.core.errors import DataError
@@ -19,13 +20,18 @@ def fold(name: object) -> str:
     return plain(str(name)).replace("_", "").replace("-", "")
 
 
+@lru_cache(64)
+def _folded(header: tuple[str, ...]) -> list[str]:
+    return [*map(fold, header)]
+
+
 def _synonyms(column: Column) -> tuple[str, ...]:
     return column if isinstance(column, tuple) else (column,)
 
 
 def _candidates(header: Sequence[Any], column: Column) -> list[int]:
     """The places that answer to the first synonym present. An exact spelling wins."""
-    folded = [fold(cell) for cell in header]
+    folded = _folded(tuple(map(str, header)))
     for name in _synonyms(column):
         key = fold(name)
         if places := [place for place, cell in enumerate(folded) if cell == key]:

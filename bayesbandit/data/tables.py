@@ -71,7 +71,8 @@ class InputTable:
 
     def where(self, i: int) -> str:
         """Where the user finds data row `i`, counted from 0."""
-        return f"{self.name}, {self._noun} {quoted(self._index[[i]].tolist()[0])}"
+        place = f", {self._noun} {quoted(self._index[[i]].tolist()[0])}"
+        return self.name + place * bool(self._noun)
 
     def fault(self, column: str) -> Fault:
         """Makes the error for a cell of `column`."""
@@ -116,11 +117,19 @@ class InputTable:
             raise self.fault(column)(int(np.isnan(values).argmax()), "is blank")
         return values
 
-    def seconds(self, column: str) -> np.ndarray:
-        """Float64 POSIX seconds of shape (rows,), from numbers or dates."""
+    def seconds(self, column: str, allow_blank: bool = False) -> np.ndarray:
+        """Float64 POSIX seconds of shape (rows,), from numbers or dates, with NaN for blanks."""
         from bayesbandit.data.dates import seconds
 
-        return seconds(self._cells[column], self.fault(column))
+        cells, fault, values = self._cells[column], self.fault(column), np.full(len(self), np.nan)
+        filled = cells.notna() & (cells.astype(str).str.strip() != "") | (not allow_blank)
+        if len(rows := np.flatnonzero(filled)):
+            values[rows] = seconds(cells.iloc[rows], lambda i, cause: fault(int(rows[i]), cause))
+        return values
+
+    def cells(self, column: str) -> "pd.Series":
+        """A column as it was given."""
+        return self._cells[column]
 
 
 def _read_parquet(path: FilePath, columns: Columns, optional: Columns) -> "pd.DataFrame":

@@ -9,13 +9,18 @@ import numpy as np
 from bayesbandit.inference.base import pad
 from bayesbandit.inference.sampled.base import Sampled
 from bayesbandit.inference.sampled.chains import Chains, run_nuts
+from bayesbandit.inference.sampled.coordinates import Coordinates
 from bayesbandit.inference.sampled.settings import NUTS
 from bayesbandit.modeling.likelihood import NODES
 from bayesbandit.modeling.model import Row
+from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import joined, take
 from bayesbandit.problem import Problem
 
 Draws = dict[str, np.ndarray]
+
+
+_COMPARED = 4000
 
 
 def independent_draws(problem: Problem, belief: Any, key: jax.Array, count: int) -> Draws:
@@ -66,7 +71,7 @@ def chains_on(problem: Problem, rows: Row | None, key: jax.Array, settings: NUTS
 
     With discrete parameters each chain is a new run of the agent's SMC, and has no `sample_stats`.
     """
-    if _sampled(problem)[1].target.coordinates.discrete:
+    if Coordinates(problem.traced, problem.traced.parameters).discrete:
         return _reruns(problem, rows, key, settings.chains, settings.draws)
     if rows is not None:
         rows = pad(rows, max(64, 1 << (len(rows.weight) - 1).bit_length()))
@@ -78,10 +83,14 @@ def chains_on(problem: Problem, rows: Row | None, key: jax.Array, settings: NUTS
 
 
 def particle_gaps(problem: Problem, belief: Any, chains: Draws) -> dict[str, np.ndarray]:
-    """For each element of a sampled site, the Kolmogorov distance from particles to chains."""
+    """By element, the Kolmogorov distance from the agent's inexact posterior to some chains."""
     place, part = _sampled(problem)
-    state = belief if place is None else belief[place]
-    particles, weight = jax.device_get(problem.cache.jit("particles", part.particles)(state))
+    if isinstance(part, Sampled):
+        state = belief if place is None else belief[place]
+        particles, weight = jax.device_get(problem.cache.jit("particles", part.particles)(state))
+    else:
+        particles = independent_draws(problem, belief, as_key(seed_words(0)), _COMPARED)
+        weight = np.ones(_COMPARED)
     gaps = {}
     for name, x in particles.items():
         pooled = np.concatenate([x, chains[name].reshape(-1, *x.shape[1:])])

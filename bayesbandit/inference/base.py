@@ -30,9 +30,11 @@ class Cost(IntEnum):
 
     CLOSED_FORM = 0
     """A fixed, small number of operations, as a draw does too."""
-    MOVES = 1
+    FILTER = 1
+    """The same, but now and then a pass over the rows."""
+    MOVES = 2
     """Some passes over the rows."""
-    REFIT = 2
+    REFIT = 3
     """A whole fit from the start."""
 
 
@@ -45,28 +47,30 @@ class Part(NamedTuple):
     factors: tuple[str, ...]
 
 
-class NotConjugate(Exception):
-    """Why an exact posterior could not be proved."""
+class NotProved(Exception):
+    """Why a model could not be shown to have some structure."""
 
 
 def need(holds: object, otherwise: str) -> None:
     """One step of a proof."""
     if not holds:
-        raise NotConjugate(otherwise)
+        raise NotProved(otherwise)
 
 
 class Posterior(ABC):
     """The posterior of one part of a model. A state is a pytree of arrays of fixed shapes.
 
-    Every method but `reserve` and `absorb` is traced by JAX, and must work under `vmap`.
+    Methods are traced by JAX unless they say otherwise, and must work under `vmap`.
     """
 
     name: str
-    method: Literal["conjugate", "sampled"] = "conjugate"
-    """Whether the state is the posterior itself, or draws from it."""
+    method: Literal["conjugate", "approximate", "sampled"] = "conjugate"
+    """Whether the state is the posterior itself, an approximation of it, or draws from it."""
     keeps_rows: bool = False
     """Whether the state holds the data, and so must be given room for them."""
     cost: Cost = Cost.CLOSED_FORM
+    fits_float32: bool = True
+    """Whether a simulation may keep the state in float32."""
     advice: Mapping[str, str] = {}
     """The warning to give for each entry of `troubles`."""
 
@@ -108,6 +112,35 @@ class Posterior(ABC):
     def scores(self, key: jax.Array, state: Any, score: Score) -> ScoreLaw:
         """The distribution of `score(parameters)`: in closed form if provable, else by draws."""
         return SampledScores(lambda: (jax.vmap(score)(self.draws(key, state, SCORE_DRAWS)), None))
+
+    def score_draws(
+        self, key: jax.Array, state: Any, score: Score, count: int | None, scale: float = 1
+    ) -> jax.Array:
+        """The scores under `count` draws, or with None under one, spread `scale` times as wide."""
+        if count is None:
+            draws = score(self.sample(key, state))
+        else:
+            draws = jax.vmap(score)(self.draws(key, state, count))
+        if scale == 1:
+            return draws
+        mean = self.scores(jax.random.fold_in(key, 1), state, score).mean()
+        return mean + scale * (draws - mean)
+
+    def step(self, key: jax.Array, state: Any, rows: Row, fade: Any = None) -> Any:
+        """A live agent's `update`, for one row. It may leave work to `settle`."""
+        return self.update(key, state, rows, fade)
+
+    def settle(self, state: Any, step: Any) -> tuple[Any, bool]:
+        """The new state after a `step`, and whether it may have met more troubles. Not traced."""
+        return step, False
+
+    def saved(self, state: Any) -> Any:
+        """A live state as a pytree whose arrays hold all of it. Not traced."""
+        return state
+
+    def restored(self, saved: Any) -> Any:
+        """The inverse of `saved`, from NumPy arrays. Not traced."""
+        return jax.device_put(saved)
 
     def troubles(self, state: Any) -> dict[str, jax.Array]:
         """How often each kind of trouble has been met so far."""

@@ -3,12 +3,18 @@
 from typing import Any, NamedTuple
 
 from bayesbandit.core.errors import ModelError
-from bayesbandit.inference.base import NotConjugate, Posterior
+from bayesbandit.inference.approximate.ep import EP, Propagation
+from bayesbandit.inference.base import NotProved, Part, Posterior, need
 from bayesbandit.inference.conjugate.families import exact, part_of, split
+from bayesbandit.inference.gaussian import Gaussian
 from bayesbandit.inference.product import Product
 from bayesbandit.inference.sampled.choice import sampled
 from bayesbandit.inference.sampled.settings import NUTS, SMC
 from bayesbandit.modeling.model import Model
+
+MOST_SAMPLED_WEIGHTS = 32
+"""A generalised linear model with more gets EP by default."""
+MOST_SPARSE_NUMBERS = 2**22
 
 
 class Inference(NamedTuple):
@@ -19,11 +25,14 @@ class Inference(NamedTuple):
     reason: str
 
 
-def choose(model: Model, request: Any) -> tuple[Posterior, Inference]:
-    """`request` is "auto", "exact", "mcmc", or settings, which force their sampler."""
-    if not isinstance(request, SMC | NUTS) and request not in ("auto", "exact", "mcmc"):
+def choose(model: Model, request: Any, forgets: bool = False) -> tuple[Posterior, Inference]:
+    """`request` is "auto", "exact", "mcmc", or settings, which force their method.
+
+    `forgets` says whether updates will fade the earlier rows.
+    """
+    if not isinstance(request, SMC | NUTS | EP) and request not in ("auto", "exact", "mcmc"):
         raise ModelError(
-            "inference must be 'auto', 'exact', 'mcmc', bb.SMC(...) or bb.NUTS(...), not "
+            "inference must be 'auto', 'exact', 'mcmc', bb.EP(), bb.SMC(...) or bb.NUTS(...), not "
             f"{request!r}."
         )
     if not model.parameters:
@@ -35,23 +44,12 @@ def choose(model: Model, request: Any) -> tuple[Posterior, Inference]:
     reasons: list[str] = []
     unproved: set[str] = set()
     for part in split(model):
-        sites = ", ".join(map(repr, part.parameters))
-        try:
-            if request not in ("auto", "exact"):
-                raise NotConjugate("sampling was asked for")
-            posteriors.append(exact(model, part))
-        except NotConjugate as cause:
-            if request == "exact":
-                raise ModelError(
-                    f"The posterior of {sites} cannot be proved exact: {cause}. Use "
-                    "inference='auto' to sample it."
-                ) from None
+        posterior, reason = _unsampled(model, part, request, forgets)
+        reasons.append(f"{', '.join(map(repr, part.parameters))} {reason}")
+        if posterior is None:
             unproved.update(*part)
-            reasons.append(f"{sites} sampled: {cause}")
         else:
-            outcomes = ", ".join(map(repr, part.outcomes))
-            proved = f"proved conjugate to {outcomes}" if outcomes else "used by no outcome"
-            reasons.append(f"{sites} {proved}")
+            posteriors.append(posterior)
     if unproved:
         sampler = request if isinstance(request, SMC | NUTS) else SMC()
         posteriors.append(sampled(model, part_of(model, unproved), sampler))
@@ -59,3 +57,43 @@ def choose(model: Model, request: Any) -> tuple[Posterior, Inference]:
             reasons.append("not by NUTS, which cannot weigh discrete values")
     posterior = posteriors[0] if len(posteriors) == 1 else Product(model, posteriors)
     return posterior, Inference(posterior.method == "conjugate", posterior.name, "; ".join(reasons))
+
+
+def _unsampled(
+    model: Model, part: Part, request: Any, forgets: bool
+) -> tuple[Posterior | None, str]:
+    """A part's posterior, or None if it is to be sampled; and why."""
+    if request == "mcmc" or isinstance(request, SMC | NUTS):
+        return None, "sampled: sampling was asked for"
+    sites, outcomes = (", ".join(map(repr, x)) for x in (part.parameters, part.outcomes))
+    forced = isinstance(request, EP) and bool(part.outcomes)
+    try:
+        posterior = exact(model, part)
+        sparse = model.contexts.sparse and posterior.footprint(1) > MOST_SPARSE_NUMBERS
+        need(not sparse, "an exact covariance would be too large for sparse contexts")
+        if not (forced and isinstance(posterior, Gaussian)):
+            return (
+                posterior,
+                f"proved conjugate to {outcomes}" if outcomes else "used by no outcome",
+            )
+    except NotProved as cause:
+        if request == "exact":
+            raise ModelError(
+                f"The posterior of {sites} cannot be proved exact: {cause}. Use "
+                "inference='auto' to sample it."
+            ) from None
+        reason = f"sampled: {cause}"
+    if not forced and model.size(part.parameters) <= MOST_SAMPLED_WEIGHTS:
+        return None, reason
+    try:
+        found = Propagation(model, part, forgets)
+    except NotProved as cause:
+        if forced or model.contexts.sparse:
+            why = "was asked for" if forced else "sparse contexts need"
+            raise ModelError(
+                f"Expectation propagation, which {why}, does not suit {sites}: {cause}. It needs "
+                "Gaussian priors, and one outcome that is log-concave in one affine predictor."
+            ) from None
+        return None, reason
+    glm = f"proved a log-concave generalised linear model of {outcomes}"
+    return found, f"{glm}; {found.covariance.description}"

@@ -24,6 +24,7 @@ class Product(Posterior):
         self.name = " × ".join(dict.fromkeys(part.name for part in parts))
         dearest = max(parts, key=lambda part: part.cost)
         self.method, self.cost = dearest.method, dearest.cost
+        self.fits_float32 = all(part.fits_float32 for part in parts)
         self.keeps_rows = any(part.keeps_rows for part in parts)
         self.advice = {name: text for part in parts for name, text in part.advice.items()}
 
@@ -35,6 +36,19 @@ class Product(Posterior):
 
     def absorb(self, key: jax.Array, state: Any, rows: Row, fade: Any = None) -> tuple[Any, ...]:
         return tuple(part.absorb(k, s, rows, fade) for part, k, s in self._each(key, state))
+
+    def step(self, key: jax.Array, state: Any, rows: Row, fade: Any = None) -> tuple[Any, ...]:
+        return tuple(part.step(k, s, rows, fade) for part, k, s in self._each(key, state))
+
+    def settle(self, state: Any, step: Any) -> tuple[Any, bool]:
+        pairs = [part.settle(*x) for part, *x in zip(self.parts, state, step, strict=True)]
+        return tuple(new for new, _ in pairs), any(more for _, more in pairs)
+
+    def saved(self, state: Any) -> tuple[Any, ...]:
+        return tuple(part.saved(s) for part, s in zip(self.parts, state, strict=True))
+
+    def restored(self, saved: Any) -> tuple[Any, ...]:
+        return tuple(part.restored(s) for part, s in zip(self.parts, saved, strict=True))
 
     def reserve(self, state: Any, rows: int) -> tuple[Any, ...]:
         return tuple(part.reserve(s, rows) for part, s in zip(self.parts, state, strict=True))

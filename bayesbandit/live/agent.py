@@ -6,6 +6,7 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -17,14 +18,16 @@ from bayesbandit.core.errors import DataError, ModelError, StoreError
 from bayesbandit.core.lazy import pd
 from bayesbandit.export.rows import Observations
 from bayesbandit.live import frames
+from bayesbandit.live.batches import paired
 from bayesbandit.live.decider import Decider
 from bayesbandit.live.decision import Decision
+from bayesbandit.live.engine import Engine
 from bayesbandit.live.journal import Draft, Journal
 from bayesbandit.live.loads import check_times, is_repeat, load_key
 from bayesbandit.live.posterior import PosteriorView, by_label
 from bayesbandit.live.settings import Settings
 from bayesbandit.live.state import AgentState
-from bayesbandit.live.tables import Columns, read_batch
+from bayesbandit.live.tables import Columns, read_batch, read_users
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.policies.base import Policy, check_policy
 from bayesbandit.policies.floor import check_floor
@@ -152,7 +155,7 @@ class Agent:
     @property
     def posterior(self) -> PosteriorView:
         """A view that follows the agent as it learns."""
-        return PosteriorView(lambda: self.problem, self._now, self._observations)
+        return PosteriorView(lambda: self.problem, self._now, self._observations, self._lock)
 
     @property
     def retired(self) -> tuple[Any, ...]:
@@ -161,7 +164,10 @@ class Agent:
             return self._journal.current().retired
 
     def select(self, context: Any = None, *, available: Iterable[Any] | None = None) -> Decision:
-        """Choose an action; on arms and slates, among the labels in `available` if given."""
+        """Choose an action; on arms and slates, among the labels in `available` if given.
+
+        On `Candidates`, `available` is a DataFrame of the items.
+        """
         return self._select(1, context, available)[0]
 
     def select_many(
@@ -171,6 +177,26 @@ class Agent:
         check_count("n", n, 0, 10**7)
         return self._select(n, context, available)
 
+    def select_for(self, users: Any, *, available: Any = None) -> "pd.DataFrame":
+        """Make a decision for each row of a DataFrame of contexts, in one write.
+
+        The result has the same index, and the columns `id`, `action` and `propensity`.
+        """
+        available = [*available] if isinstance(available, Iterator) else available
+
+        def prepare(draft: Draft) -> None:
+            allowed = self.problem.actions.encoding.mask(available, draft.now.retired)
+            if read.count:
+                self._decider.decide_all(draft, self._time(), read, allowed, available is not None)
+
+        with self._lock, self.problem.precision():
+            read, shown = (
+                read_users(self.problem.traced, users),
+                self.problem.actions.encoding.shown,
+            )
+            made = [x for x in self._journal.commit(prepare) if isinstance(x, Decided)]
+        return frames.made_frame(made, shown, read.index)
+
     def observe(self, id: int, y: Any, *, context: Any = None) -> None:
         """Settle a decision. A `context` here corrects the one that it was made in.
 
@@ -178,16 +204,34 @@ class Agent:
         """
 
         def prepare(draft: Draft) -> None:
-            whole = type(id) is int or (isinstance(id, Integral) and not isinstance(id, bool))
-            known = whole and 0 <= id < draft.now.next_id
-            if (earlier := self._journal.log.latest(int(id)) if known else None) is None:
-                raise DataError(f"No decision has the id {id!r}. Pass a decision's `.id`.")
-            outcome = self._settling(earlier, y, context, "observe", self._time())
-            if isinstance(earlier, Decided):
+            earlier = self._journal.log.latest(int(id)) if _is_id(id, draft.now) else None
+            if outcome := self._first_outcome(id, earlier, y, context, self._time()):
                 draft.add(outcome)
-            elif not self._journal.engine.same(earlier, outcome):
-                how = "has expired" if earlier.source == "expire" else "is already settled"
-                raise DataError(f"Decision {id} {how}, with another outcome.")
+
+        self._commit(prepare)
+
+    def observe_many(self, ids: Any, y: Any) -> None:
+        """Settle many decisions in one write: all of them, or after an error none.
+
+        `y` has an outcome for each id, or one for all. Two pandas objects are matched by index.
+        """
+        ids, y = paired(ids, y)
+
+        def prepare(draft: Draft) -> None:
+            valid, time, new = [_is_id(id, draft.now) for id in ids], self._time(), []
+            latest = self._journal.log.all_latest([*map(int, compress(ids, valid))])
+            for id, known, value in zip(ids, valid, y, strict=True):
+                try:
+                    outcome = self._first_outcome(
+                        id, latest.get(id) if known else None, value, None, time
+                    )
+                except DataError as error:
+                    raise DataError(f"The outcome for id {id!r}: {error}") from None
+                if outcome:
+                    latest[id] = outcome
+                    new.append(outcome)
+            if new:
+                draft.add_outcomes(new, lambda i: f"The outcome for id {new[i].id}")
 
         self._commit(prepare)
 
@@ -195,11 +239,10 @@ class Agent:
         """Learn from an action that was chosen elsewhere."""
         with self._lock, self.problem.precision():
             problem = self.problem
-            context = problem.traced.contexts.encode(context)
-            action = problem.actions.decode(problem.actions.encode(action))
-            new = Outcome(
-                0, action, context, problem.admission.numbers(y, action), time=self._time()
-            )
+            context, raw = problem.traced.contexts.read(context)
+            action = problem.actions.encoding.accepted(action)
+            numbers = problem.admission.numbers(y, action)
+            new = Outcome(0, action, context, numbers, time=self._time(), raw=raw)
             self._journal.commit(lambda draft: draft.add(new._replace(id=draft.now.next_id)))
 
     def update_from(
@@ -253,7 +296,7 @@ class Agent:
             told = Notice("window", codec.window(age, silence), time := self._time())
             events: list[Any] = [told] * (draft.now.after(told).window != draft.now.window)
             for made in self._journal.log.pending(time - age if age else math.inf):
-                value = y(Decision.of(made, self._propensity)) if callable(y) else y
+                value = y(self._decision(made)) if callable(y) else y
                 events.append(self._settling(made, value, None, "expire", time))
             for event in events:  # Only now, since `y` may look at the agent.
                 draft.add(event)
@@ -295,12 +338,14 @@ class Agent:
         words = seed_words(seed).tobytes()
         with self._lock, self.problem.precision():
             problem, now = self.problem, self._journal.present()
-            if not problem.actions.encoding.one_arm:
-                raise ModelError("Only on bb.Arms can every action's probability be listed.")
+            if not problem.actions.encoding.one_score:
+                raise ModelError(
+                    "Only on bb.Arms and bb.Candidates can every action's probability be listed."
+                )
             context = problem.traced.contexts.encode(context)
             allowed = problem.actions.encoding.mask(available, now.retired)
             chances = self._decider.chooser.probabilities(words, now, context, allowed, draws)
-        return by_label(chances, problem.actions.labels, "probability")
+        return by_label(chances, problem.actions.encoding.offered(allowed)[0], "probability")
 
     def history(self) -> "pd.DataFrame":
         """The outcomes in order of arrival: `id`, `action`, `y`, and `context` if there is one."""
@@ -315,7 +360,7 @@ class Agent:
     def pending(self) -> list[Decision]:
         """The decisions that wait for an outcome, oldest first."""
         with self._lock:
-            return [Decision.of(made, self._propensity) for made in self._journal.log.pending()]
+            return [self._decision(made) for made in self._journal.log.pending()]
 
     def close(self) -> None:
         """Release the store. Nothing is lost without this, but reopening may take longer."""
@@ -362,7 +407,7 @@ class Agent:
                     "An agent with a store cannot be copied or pickled. To share the store, open "
                     "it again with bb.Agent(..., store=). For a separate one, copy its file."
                 )
-            now = now._replace(known=jax.tree.map(np.asarray, now.known))
+            now = now._replace(known=jax.tree.map(np.array, self._journal.engine.saved(now.known)))
             estimates = {**self._decider.estimates}
             return self.problem, self._journal.log.copied(), self._journal.settings, estimates, now
 
@@ -371,28 +416,46 @@ class Agent:
             available = list(available)  # It may be read twice.
 
         def prepare(draft: Draft) -> None:
-            given, time = self.problem.traced.contexts.encode(context), self._time()
+            read, time = self.problem.traced.contexts.read(context), self._time()
             allowed = self.problem.actions.encoding.mask(available, draft.now.retired)
             for _ in range(n):
-                draft.add(
-                    self._decider.decide(draft.now, time, given, allowed, available is not None)
-                )
+                self._decider.decide(draft, time, read, allowed, available is not None)
 
-        events = self._commit(prepare)
-        return [Decision.of(x, self._propensity) for x in events if isinstance(x, Decided)]
+        return [self._decision(x) for x in self._commit(prepare) if isinstance(x, Decided)]
+
+    def _decision(self, made: Decided) -> Decision:
+        return Decision.of(made, self.problem.actions.encoding.shown, self._propensity)
 
     def _propensity(self, id: int) -> float:
         with self._lock, self.problem.precision():
             return self._decider.propensity(id)
 
+    def _first_outcome(
+        self, id: Any, earlier: Any, y: Any, context: Any, time: float
+    ) -> Outcome | None:
+        """What settles a decision; None if it is settled so already."""
+        if earlier is None:
+            raise DataError(f"No decision has the id {id!r}. Pass a decision's `.id`.")
+        outcome = self._settling(earlier, y, context, "observe", time)
+        if isinstance(earlier, Decided):
+            return outcome
+        if not self._journal.engine.same(earlier, outcome):
+            how = "has expired" if earlier.source == "expire" else "is already settled"
+            raise DataError(f"Decision {id} {how}, with another outcome.")
+        return None
+
     def _settling(
         self, made: Decided | Outcome, y: Any, context: Any, source: str, time: float
     ) -> Outcome:
         problem = self.problem
-        context = made.context if context is None else problem.traced.contexts.encode(context)
-        numbers = problem.admission.numbers(y, made.action)
-        by = made.policy, made.memo
-        return Outcome(made.id, made.action, context, numbers, *by, source, time, decided=made.time)
+        context, raw = (
+            (made.context, made.raw) if context is None else problem.traced.contexts.read(context)
+        )
+        numbers, how = (
+            problem.admission.numbers(y, made.action),
+            (source, time, math.nan, made.time),
+        )
+        return Outcome(made.id, made.action, context, numbers, made.policy, made.memo, *how, raw)
 
     def _set_retired(self, labels: tuple[Any, ...], out: bool) -> None:
         def prepare(draft: Draft) -> None:
@@ -407,13 +470,18 @@ class Agent:
         self._commit(prepare)
 
 
+def _is_id(id: Any, now: AgentState) -> bool:
+    whole = type(id) is int or (isinstance(id, Integral) and not isinstance(id, bool))
+    return whole and 0 <= id < now.next_id
+
+
 def _resumed(
     problem: Problem, records: list[Record], settings: Settings, estimates: Any, now: AgentState
 ) -> Agent:
     agent = object.__new__(Agent)
     agent._lock = threading.RLock()
     with problem.precision():
-        now = now._replace(known=jax.device_put(now.known))
+        now = now._replace(known=Engine.shared(problem, settings.policy).restored(now.known))
         agent._follow(problem, MemoryStore(records), settings, estimates, now)
     return agent
 

@@ -1,6 +1,5 @@
 """A policy's choices and their probabilities, compiled for a live agent."""
 
-import math
 import struct
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,28 +10,30 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from bayesbandit.core.errors import DataError, SolverError
+from bayesbandit.inference.base import Cost
 from bayesbandit.live.packing import Packing, as_words, immediate
 from bayesbandit.live.state import AgentState
+from bayesbandit.live.tables import Users
 from bayesbandit.modeling.contract import describe
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key
+from bayesbandit.numerics.trees import joined, take
 from bayesbandit.policies.floor import Floored
 from bayesbandit.policies.learner import FAILED, Knowledge, Learner
 from bayesbandit.policies.turn import Turn
-from bayesbandit.store.events import Decided
 
 START, CHOOSE, LEARN, REPEAT = range(4)
 _HEADER = struct.Struct("=8sII")
-_NUMBERS_AT_ONCE = 2**18
+_NUMBERS_AT_ONCE, _ROWS_AT_ONCE = 2**18, 256
 
 
 class Chosen(NamedTuple):
     """One choice, in the model's terms."""
 
     action: np.ndarray
-    memo: float
-    propensity: float
+    memo: Any
+    propensity: Any
     """NaN unless it is exact."""
     clipped: bool
 
@@ -42,8 +43,9 @@ class Chooser:
 
     def __init__(self, learner: Learner, floor: float, like: Knowledge) -> None:
         self.learner, self.problem, self.floor, self._like = learner, learner.problem, floor, like
-        self._example = self.problem.traced.example
+        self._example, self._encoding = self.problem.traced.example, self.problem.actions.encoding
         self._contexts = Packing(self._example.context)
+        self._many = jax.jit(self._traced_many, static_argnums=3, compiler_options=COMPILER_OPTIONS)
         self._choose = immediate(self._traced_choose)
         self._repeat = jax.jit(
             self._traced_repeat, static_argnums=3, compiler_options=COMPILER_OPTIONS
@@ -57,7 +59,7 @@ class Chooser:
             turn = self.learner.turn(known, t, context)
             return self.learner.policy.probabilities(as_key(words), known.memory, turn)
 
-        if not self.problem.actions.encoding.one_arm:
+        if not self._encoding.one_score:
             return "nothing"
         words = np.zeros(2, np.uint32)
         traced = jax.make_jaxpr(ask)(words, self._like, 1, self._example.context).jaxpr
@@ -86,57 +88,99 @@ class Chooser:
         result = np.asarray(self._choose(self._packet(words, now, context, allowed), now.known))
         memo, propensity, clipped, failed, beyond = result[:5].tolist()
         action = result[5:].astype(self._example.action.dtype).reshape(self._example.action.shape)
-        if beyond:
-            given = describe(self.problem.traced, Given(action, context))
-            raise DataError(
-                f"With {given}, or another action, the model indexes an array out of range."
-            )
-        if failed:
-            raise SolverError(FAILED)
+        if beyond or failed:
+            raise self._fault(beyond, action, context)
         return Chosen(action, memo, propensity, bool(clipped))
 
-    def estimate(self, words: bytes, now: AgentState, made: Decided, repeats: int) -> float:
-        """The propensity of the decision that was made at `now`.
+    def choose_all(
+        self, words: bytes, now: AgentState, users: Users, allowed: Any, repeats: int
+    ) -> Chosen:
+        """The next decisions, stacked, as `choose` would make them. All have their propensities."""
+        count, like, steps = users.count, self._example.action, np.arange(users.count)
+        numbers = np.stack([(now.next_id + steps) % 2**32, np.minimum(now.t + steps, 2**31 - 1)], 1)
+        parts = np.tile(as_words(words), (count, 1)), numbers.astype(np.uint32)
+        packets = np.hstack([*parts, self._contexts.pack_rows(users.contexts, count)])
+        request, repeats = as_words(self._encoding.pack(allowed)), repeats * (self.knows != "exact")
+        scores = len(self._encoding.offered(allowed)[0])
+        size = min(
+            _ROWS_AT_ONCE, 2 ** (2**24 // ((repeats + 4) * max(scores, 32)) or 1).bit_length() // 2
+        )
+        size = size if self.problem.posterior.cost <= Cost.FILTER else min(size, 16)
+        results, shares = [], []
+        for start in range(0, count, size):
+            some = packets[np.minimum(np.arange(start, start + size), count - 1)]
+            result, found = jax.device_get(self._many(some, request, now.known, repeats))
+            results.append(result)
+            if repeats:
+                shares.append(
+                    self._shares(found, result[:, 5:].reshape(-1, *like.shape), result[:, 0])
+                )
+        result = np.concatenate(results)[:count]
+        memos, propensities, clipped, failed, beyond = result[:, :5].T
+        actions = result[:, 5:].astype(like.dtype).reshape(count, *like.shape)
+        for i in np.flatnonzero(beyond + failed)[:1].tolist():
+            error = self._fault(beyond[i], actions[i], take(users.contexts, i))
+            raise type(error)(f"{users.where(i)}: {error}")
+        if repeats:
+            propensities = self._floored(np.concatenate(shares)[:count], self._count(allowed))
+        return Chosen(actions, memos, propensities, bool(clipped.any()))
 
-        The decision counts as one more repeat. So the estimate is never 0, and its inverse is
-        all but unbiased, which is what importance weights need.
-        """
-        actions, allowed = self.problem.actions, made.available
-        action, found = actions.encode(made.action), self._repeats(words, now, made, repeats)
-        if self.knows != "nothing":
-            share = found[:, action].mean(dtype=float)
-        else:
-            same = np.abs(found[1:].astype(float) - action) <= actions.encoding.resolution(action)
-            own = not (self.floor and math.isnan(made.memo)) or bool(found[0] == action)
-            share = (own + same.reshape(repeats, -1).all(1).sum()) / (repeats + 1)
-        return float(self._floored(share, actions.size if allowed is None else allowed.sum()))
+    def estimate(
+        self, words: bytes, now: AgentState, context: Any, allowed: Any, chosen: Any, repeats: int
+    ) -> float:
+        """The propensity of the action and memo that were `chosen` at `now`."""
+        found = self._repeats(words, now, context, allowed, repeats)
+        share = self._shares(found[None], np.asarray(chosen[0])[None], np.array([chosen[1]]))[0]
+        return float(self._floored(share, self._count(allowed)))
 
     def probabilities(
         self, words: bytes, now: AgentState, context: Any, allowed: Any, repeats: int
     ) -> np.ndarray:
-        """The chance of each arm."""
-        size = self.problem.actions.size
+        """The chance of each arm or item."""
         self.choose(words, now, context, allowed)  # Raises if no choice can be made.
-        asked = Decided(now.next_id, 0, None, context, allowed, "", 0, 0, "")
-        if self.knows == "exact":
-            shares = self._repeats(words, now, asked, 0)[0].astype(float)
+        flags, exact = self._encoding.offered(allowed)[1], self.knows == "exact"
+        found = self._repeats(words, now, context, allowed, 0 if exact else repeats)[not exact :]
+        if self.knows == "nothing":
+            shares = np.bincount(self._encoding.position(found), minlength=len(flags))
         else:
-            found = self._repeats(words, now, asked, repeats)[1:]
-            counted = self.knows == "nothing"
-            shares = np.bincount(found, minlength=size) if counted else found.sum(0, dtype=float)
-        allowed = np.ones(size, bool) if allowed is None else allowed
-        return allowed * self._floored(shares / shares.sum(), allowed.sum())
+            shares = found.sum(0, dtype=float)[: len(flags)]
+        return flags * self._floored(shares / shares.sum(), flags.sum())
 
-    def _repeats(self, words: bytes, now: AgentState, made: Decided, count: int) -> np.ndarray:
+    def _shares(self, found: np.ndarray, actions: np.ndarray, memos: np.ndarray) -> np.ndarray:
+        """From stacked results of `_repeats`, how often the policy makes each decision's choice.
+
+        The decision counts as one more repeat. So the estimate is never 0, and its inverse is
+        all but unbiased, which is what importance weights need.
+        """
+        if self.knows != "nothing":
+            places = self._encoding.position(actions).astype(int)
+            return found[np.arange(len(found)), :, places].mean(1, dtype=float)
+        gaps = np.abs(found.astype(float) - actions[:, None])
+        same = (gaps <= self._encoding.resolution(actions)).reshape(*found.shape[:2], -1).all(2)
+        same[:, 0] |= ~np.isnan(memos) | (not self.floor)
+        return same.mean(1)
+
+    def _repeats(
+        self, words: bytes, now: AgentState, context: Any, allowed: Any, count: int
+    ) -> Any:
         """Choices, or else probabilities: under the decision's own key, then `count` more."""
-        model = self.problem.traced
-        width = model.size(model.parameters) + model.actions.size
-        most = 1001 if self.knows == "nothing" and self.problem.posterior.cheap else 101
+        model, posterior = self.problem.traced, self.problem.posterior
+        width = model.size(model.parameters) * (posterior.cost != Cost.FILTER) + model.actions.size
+        most = 1001 if self.knows == "nothing" and posterior.cheap else 101
         size = max(1, min(101 if count <= 500 else most, _NUMBERS_AT_ONCE // width)) if count else 1
-        packet = self._packet(words, now, made.context, made.available)
-        starts = range(0, count + 1, size)
-        parts = [np.asarray(self._repeat(packet, now.known, start, size)) for start in starts]
-        return np.concatenate(parts)[: count + 1]
+        packet, starts = self._packet(words, now, context, allowed), range(0, count + 1, size)
+        return joined((self._repeat(packet, now.known, start, size) for start in starts), count + 1)
+
+    def _fault(self, beyond: Any, action: np.ndarray, context: Any) -> Exception:
+        if not beyond:
+            return SolverError(FAILED)
+        given = describe(self.problem.traced, Given(action, context))
+        return DataError(
+            f"With {given}, or another action, the model indexes an array out of range."
+        )
+
+    def _count(self, allowed: Any) -> int:
+        return self._encoding.offered(allowed)[1].sum()
 
     def _floored(self, share: Any, count: Any) -> Any:
         return self.floor + (1 - self.floor * count) * share
@@ -145,32 +189,30 @@ class Chooser:
         data = _HEADER.pack(words, now.next_id % 2**32, min(now.t, 2**31 - 1))
         if context is not None:
             data += self._contexts.pack(context)
-        return as_words(data if allowed is None else data + allowed.astype(np.uint32).tobytes())
+        return as_words(data if allowed is None else data + self._encoding.pack(allowed))
 
-    def _turn(self, packet: jax.Array, known: Knowledge) -> Turn:
+    def _turn(self, packet: jax.Array, known: Knowledge, request: Any = None) -> Turn:
         context, rest = self._contexts.unpack(packet[4:]), packet[4 + self._contexts.words :]
-        allowed = rest > 0 if len(rest) else None
-        return self.learner.turn(known, packet[3].astype(int), context, allowed)
+        allowed, items = self._encoding.unpack(rest if request is None else request)
+        return self.learner.turn(known, packet[3].astype(int), context, allowed, items=items)
 
-    def _traced_choose(self, packet: jax.Array, known: Knowledge) -> jax.Array:
+    def _traced_choose(self, packet: jax.Array, known: Knowledge, request: Any = None) -> jax.Array:
         problem, policy, learner = self.problem, self.learner.policy, self.learner
-        key, turn = stream_key(packet[:2], CHOOSE, packet[2]), self._turn(packet, known)
+        key, turn = stream_key(packet[:2], CHOOSE, packet[2]), self._turn(packet, known, request)
         if self.floor:
             learner = Learner(problem, Floored(policy, self.floor))
         choice = learner.choose(key, known, turn)
         propensity: Any = jnp.nan
         if self.knows == "exact":
             chances: Any = policy.probabilities(key, known.memory, turn)
-            propensity = self._floored(chances[choice.action], turn.allowed.sum())
-        failed, beyond = choice.failed, jnp.array(False)
-        if turn.available is not None:
-            failed |= ~turn.available[choice.action].all()
-        if turn.context is not None:
-            every = problem.actions.encoding.one_arm
-            actions = problem.actions.examples() if every else choice.action[None]
+            own = chances[self._encoding.position(choice.action)]
+            propensity = self._floored(own, turn.allowed.sum())
+        beyond = jnp.array(False)
+        if turn.context is not None and not problem.traced.contexts.sparse:
+            actions = problem.actions.examples() if self._encoding.one_arm else choice.action[None]
             given = jax.vmap(lambda a: problem.admission.out_of_range(Given(a, turn.context)))
             beyond = given(actions).any()
-        status = jnp.array([choice.memo, propensity, choice.clipped, failed, beyond], float)
+        status = jnp.array([choice.memo, propensity, choice.clipped, choice.failed, beyond], float)
         return jnp.concatenate([status, choice.action.ravel().astype(float)])
 
     def _traced_repeat(self, packet: jax.Array, known: Knowledge, start: Any, size: int) -> Any:
@@ -179,12 +221,31 @@ class Chooser:
 
         def one(place: jax.Array) -> Any:
             first, later = map(jax.random.key_data, (own, jax.random.fold_in(others, place)))
-            key = as_key(jnp.where(place == 0, first, later))
-            if self.knows == "nothing":
-                return self.learner.choose(key, known, turn).action
-            return self.learner.policy.probabilities(key, known.memory, turn)
+            return self._again(as_key(jnp.where(place == 0, first, later)), known, turn)
 
         return jax.vmap(one)(start + jnp.arange(size))
+
+    def _traced_many(self, packets: jax.Array, request: Any, known: Knowledge, repeats: int) -> Any:
+        """The rows share the random numbers of their repeats, which are most of the cost."""
+        keys = jax.random.split(stream_key(packets[0, :2], REPEAT, packets[0, 2]), repeats)
+
+        def one(packet: jax.Array) -> Any:
+            result, turn = (
+                self._traced_choose(packet, known, request),
+                self._turn(packet, known, request),
+            )
+            if not repeats:
+                return result, None
+            own = self._again(stream_key(packet[:2], CHOOSE, packet[2]), known, turn)
+            others = jax.vmap(lambda key: self._again(key, known, turn))(keys)
+            return result, jnp.concatenate([own[None], others])
+
+        return jax.vmap(one)(packets)
+
+    def _again(self, key: jax.Array, known: Knowledge, turn: Turn) -> Any:
+        if self.knows == "nothing":
+            return self.learner.choose(key, known, turn).action
+        return self.learner.policy.probabilities(key, known.memory, turn)
 
 
 def stream_key(words: Any, stream: int, counter: Any) -> jax.Array:

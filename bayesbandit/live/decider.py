@@ -1,16 +1,20 @@
 """Decisions, and their propensities."""
 
 import math
+from functools import cached_property
 from typing import Any
 
-from bayesbandit.live.follower import Follower
-from bayesbandit.live.journal import Journal
+from bayesbandit.live.follower import Follower, grouped
+from bayesbandit.live.journal import Draft, Journal
 from bayesbandit.live.state import AgentState
+from bayesbandit.live.tables import Users
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.policies.floor import check_floor
 from bayesbandit.policies.learner import CLIPPED
 from bayesbandit.store.base import Record
-from bayesbandit.store.events import Decided
+from bayesbandit.store.events import Decided, Notice
+
+_REPEATS_IN_BATCH = 100
 
 
 class Decider:
@@ -26,23 +30,55 @@ class Decider:
         self._method = self.chooser.method(self._repeats)
         self._words = seed_words(settings.seed).tobytes()
         self._follower = Follower(journal.log, journal.engine, settings.first_seed, journal.warn)
-        self._reached = self._follower.start()
+        self._encoding = journal.problem.actions.encoding
+        self._at_once = journal.log.store.durable or self._encoding.brings_items
+        self._items: dict[Any, tuple[Any, ...]] = {}
+        self._items_read = 0
 
-    def decide(
-        self, now: AgentState, time: float, context: Any, allowed: Any, asked: bool
-    ) -> Decided:
-        """The next decision. `asked` is whether the caller listed the available arms."""
-        journal = self.journal
-        now = journal.follower.at(now, time)
-        action, memo, propensity, clipped = self.chooser.choose(self._words, now, context, allowed)
+    @cached_property
+    def _reached(self) -> AgentState:
+        """Where the last `catch_up` stopped."""
+        return self._follower.start()
+
+    def decide(self, draft: Draft, time: float, read: Any, allowed: Any, asked: bool) -> None:
+        """Add the next decision. `asked` is whether the caller listed the available arms."""
+        journal, encoding, (context, raw) = self.journal, self._encoding, read
+        self._list_items(draft, time, allowed)
+        now = journal.follower.at(draft.now, time)
+        chosen = action, memo, propensity, clipped = self.chooser.choose(
+            self._words, now, context, allowed
+        )
         if clipped:
             journal.warn(CLIPPED)
-        action, offered = journal.problem.actions.decode(action), allowed if asked else None
-        by = journal.engine.name, memo
-        made = Decided(now.next_id, time, action, context, offered, *by, propensity, self._method)
-        if journal.log.store.durable and made.deferred:
-            return made._replace(propensity=self._estimate(now, made))
-        return made
+        if self._at_once and self._repeats and math.isnan(propensity):
+            propensity = self.chooser.estimate(
+                self._words, now, context, allowed, chosen, self._repeats
+            )
+        action, offered = encoding.chosen(action, allowed), self._kept(allowed, asked)
+        how = journal.engine.name, memo, propensity, self._method
+        draft.add(Decided(now.next_id, time, action, context, offered, *how, raw))
+
+    def decide_all(
+        self, draft: Draft, time: float, users: Users, allowed: Any, asked: bool
+    ) -> None:
+        """Add a decision for each user."""
+        journal, repeats = self.journal, self._repeats
+        repeats = min(repeats, _REPEATS_IN_BATCH) if journal.settings.repeats is None else repeats
+        self._list_items(draft, time, allowed)
+        now = journal.follower.at(draft.now, time)
+        *chosen, clipped = self.chooser.choose_all(self._words, now, users, allowed, repeats)
+        if clipped:
+            journal.warn(CLIPPED)
+        actions = [self._encoding.chosen(action, allowed) for action in chosen[0]]
+        offered, name = self._kept(allowed, asked), journal.engine.name
+        rows = zip(actions, *users.each(), chosen[1].tolist(), chosen[2].tolist(), strict=True)
+        method = self.chooser.method(repeats)
+        draft.add_decisions(
+            [
+                Decided(id, time, action, context, offered, name, memo, propensity, method, raw)
+                for id, (action, context, raw, memo, propensity) in enumerate(rows, now.next_id)
+            ]
+        )
 
     def propensity(self, id: int) -> float:
         """The estimate for a decision whose propensity was deferred."""
@@ -59,7 +95,7 @@ class Decider:
 
     def catch_up(self, until: float = math.inf) -> None:
         """Estimate the deferred propensities up to an id, by going through the log again."""
-        if self.journal.log.store.durable:
+        if self._at_once:
             return
         events, end = [], 0
         for event in self.journal.log.since(self._reached.seq):
@@ -68,11 +104,11 @@ class Decider:
             events.append(event)
             end = len(events) if self._is_due(event) else end
         self._follower.recorded(self._reached)
-        for event in events[:end]:
-            if isinstance(event, Decided) and self._is_due(event):
+        for group in grouped(iter(events[:end])):
+            if isinstance(event := group[0], Decided) and self._is_due(event):
                 then = self._follower.at(self._reached, event.time)
                 self.estimates[event.id] = self._estimate(then, event)
-            self._reached = self._follower.replay(self._reached, event)
+            self._reached = self._follower.replay(self._reached, group)
             self._follower.recorded(self._reached)
 
     def records(self) -> list[Record]:
@@ -88,7 +124,26 @@ class Decider:
         return isinstance(event, Decided) and event.deferred and event.id not in self.estimates
 
     def _estimate(self, now: AgentState, made: Decided) -> float:
-        if made.available is None:
-            in_play = self.journal.problem.actions.encoding.mask(None, now.retired)
-            made = made._replace(available=in_play)
-        return self.chooser.estimate(self._words, now, made, self._repeats)
+        allowed = (
+            self._encoding.mask(None, now.retired) if made.available is None else made.available
+        )
+        chosen = self.journal.problem.actions.encode(made.action), made.memo
+        return self.chooser.estimate(self._words, now, made.context, allowed, chosen, self._repeats)
+
+    def _kept(self, allowed: Any, asked: bool) -> Any:
+        return allowed.ids if self._encoding.brings_items else allowed if asked else None
+
+    def _list_items(self, draft: Draft, time: float, offer: Any) -> None:
+        """Record the features of the items that are new to the log, or have changed."""
+        if not self._encoding.brings_items:
+            return
+        known, store = self._items, self.journal.log.store
+        if store.length() > self._items_read:
+            for seq in store.places("items", self._items_read):
+                body = next(self.journal.log.since(seq - 1, 1)).body  # type: ignore[union-attr]
+                known |= {id: (*body["columns"], *row) for id, *row in body["rows"]}
+            self._items_read = store.length()
+        rows = zip(offer.ids, offer.rows, strict=True)
+        new = [[id, *row] for id, row in rows if known.get(id) != (*offer.columns, *row)]
+        if new and not any(getattr(x, "kind", "") == "items" for x in draft.events[:2]):
+            draft.add(Notice("items", {"columns": [*offer.columns], "rows": new}, time))

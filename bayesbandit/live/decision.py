@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import jax
-import numpy as np
 
 from bayesbandit.store.events import Decided
 
@@ -25,10 +24,13 @@ class Decision:
     """`exact`, `none`, or how the propensity is estimated."""
 
     @classmethod
-    def of(cls, event: Decided, estimate: Callable[[int], float]) -> "Decision":
+    def of(
+        cls, event: Decided, shown: Callable[[Any], Any], estimate: Callable[[int], float]
+    ) -> "Decision":
         """With copies, so that a caller who edits an array cannot edit the record."""
-        action = event.action.copy() if isinstance(event.action, np.ndarray) else event.action
-        context = None if event.context is None else jax.tree.map(copy, event.context)
+        action, context = shown(event.action), copy(event.raw)
+        if context is None and event.context is not None:
+            context = jax.tree.map(copy, event.context)
         made = cls(event.id, action, context, datetime.fromtimestamp(event.time, UTC), event.method)
         vars(made)["_propensity"] = estimate if event.deferred else event.propensity
         return made

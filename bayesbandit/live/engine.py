@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.core.errors import DataError, ModelError
-from bayesbandit.inference.base import IMPOSSIBLE, pad
+from bayesbandit.inference.base import IMPOSSIBLE, Cost, pad
 from bayesbandit.live.chooser import LEARN, START, Chooser, stream_key
 from bayesbandit.live.packing import Packing, as_words, immediate
 from bayesbandit.modeling.model import Row
@@ -66,18 +66,19 @@ class Engine:
             for function in (self._traced_check, self.learner.remember)
         )
         self._start = jax.jit(lambda words: self.learner.init(stream_key(words, START, 0)))
-        self._troubles = jax.jit(self._traced_troubles)
+        self._troubles, self._rewards = (
+            jax.jit(self._traced_troubles),
+            jax.jit(jax.vmap(self._reward)),
+        )
         self.blank = problem.admission.row(*model.example[:2], model.zeros(model.outcomes))
-        self._rows = Packing(self.blank)
+        self._rows, self._contexts = Packing(self.blank), Packing(model.example.context)
         unseen = {name: np.full(x.shape, np.nan) for name, x in self.blank.y.items()}
         self._no_row = self._rows.pack(problem.admission.row(*model.example[:2], unseen))
         self._key = jax.jit(lambda words, place: stream_key(words, LEARN, place))
         self._choosers: dict[float, Chooser] = {}
-        self._simple = (
-            model.actions.encoding.one_arm
-            and not model.contexts
-            and [model.sites[name].shape for name in model.outcomes] == [()]
-        )
+        self._simple = model.actions.encoding.one_arm and [
+            model.sites[name].shape for name in model.outcomes
+        ] == [()]
         self._simple_row = lru_cache(1024)(self._pack_simple)
 
     @classmethod
@@ -100,10 +101,25 @@ class Engine:
         """The prior."""
         return self._start(as_words(words))
 
+    def saved(self, known: Knowledge) -> Knowledge:
+        """With all of it in arrays."""
+        return known._replace(belief=self.problem.posterior.saved(known.belief))
+
+    def restored(self, saved: Knowledge) -> Knowledge:
+        """The inverse of `saved`, from NumPy arrays."""
+        return Knowledge(
+            self.problem.posterior.restored(saved.belief), jax.device_put(saved.memory)
+        )
+
     def learn(self, lesson: Lesson, outcome: Outcome, count: float = 1) -> Learnt:
         """The knowledge after one more outcome, which the policy hears of `count` times."""
         if self._simple:
-            row = self._simple_row(outcome.action, *map(float, outcome.y.values()))
+            before, after = self._simple_row(outcome.action, *map(float, outcome.y.values()))
+            row = (
+                before
+                + (b"" if outcome.context is None else self._contexts.pack(outcome.context))
+                + after
+            )
         else:
             row = self._pack(outcome)
         learnt, faulty = self._learn_row(lesson, row, self._memo(outcome), count)
@@ -116,12 +132,18 @@ class Engine:
         """The knowledge after forgetting alone."""
         return self._learn_row(lesson, self._no_row, math.nan, 0)[0]
 
-    def learn_all(self, lesson: Lesson, outcomes: list[Outcome], counts: np.ndarray) -> Learnt:
-        """As `learn`, for several outcomes."""
-        if len(outcomes) > (_ONE_BY_ONE if self.problem.posterior.cheap else 1):
+    def learn_all(
+        self,
+        lesson: Lesson,
+        outcomes: list[Outcome],
+        counts: np.ndarray,
+        batch: Batch | None = None,
+    ) -> Learnt:
+        """As `learn`, for several outcomes. `batch` is their `stack`, if that is at hand."""
+        if len(outcomes) > (_ONE_BY_ONE if self.problem.posterior.cost <= Cost.FILTER else 1):
             memos = np.array([*map(self._memo, outcomes)])
             return self.learn_batch(
-                lesson, self.stack(outcomes)._replace(counts=counts), None, memos
+                lesson, (batch or self.stack(outcomes))._replace(counts=counts), None, memos
             )
         for outcome, weight, count in zip(outcomes, lesson.weights, counts, strict=True):
             learnt = self.learn(lesson._replace(weights=weight), outcome, count)
@@ -164,6 +186,11 @@ class Engine:
         """The rows as the model sees them, or `DataError` for the first that is faulty."""
         return self._checked(batch, where, False)[0]
 
+    def rewards(self, batch: Batch, where: Callable[[int], str], logged: bool) -> list[float]:
+        """Each row's reward, or `DataError` for the first row that is faulty."""
+        rows = self._checked(batch, where, logged)[0]
+        return joined((self._rewards(x) for _, x in self._chunks(rows)), len(rows.weight)).tolist()
+
     def logged(self, batch: Batch) -> Row:
         """As `observed`, for rows from the log. Void ones get no weight."""
         return self._checked(batch, None, True)[0]
@@ -188,7 +215,9 @@ class Engine:
     def stack(self, outcomes: list[Outcome]) -> Batch:
         """Single outcomes as a table."""
         parts = [(*encoded(self.problem, outcome), outcome.context) for outcome in outcomes]
-        actions, y, contexts = jax.tree.map(lambda *x: np.stack(x), *parts)
+        tree: Any = jax.tree.structure(parts[0])
+        leaves, count = jax.tree.leaves(parts), tree.num_leaves
+        actions, y, contexts = tree.unflatten([np.array(leaves[i::count]) for i in range(count)])
         return Batch(0, actions, contexts, y, np.ones(len(outcomes), int))
 
     def _learn_row(
@@ -200,6 +229,9 @@ class Engine:
         header = _HEADER.pack(words, place % 2**32, memo, weight, fade or 0, count)
         new, status = self._learn(as_words(header + row), known)
         reward, faulty, *flags = np.asarray(status).tolist()
+        belief, more = self.problem.posterior.settle(known.belief, new.belief)
+        new = new if belief is new.belief else Knowledge(belief, new.memory)
+        flags = np.asarray(self._troubles(known.belief, belief)).tolist() if more else flags
         return Learnt(new, self._named(flags) if any(flags) else [], reward), faulty
 
     def _memo(self, outcome: Outcome) -> float:
@@ -210,8 +242,14 @@ class Engine:
         action, y = encoded(self.problem, outcome)
         return self._rows.pack(self.problem.admission.row(action, outcome.context, y))
 
-    def _pack_simple(self, action: Any, y: float) -> bytes:
-        return self._pack(Outcome(0, action, None, {self.problem.traced.outcomes[0]: np.array(y)}))
+    def _pack_simple(self, action: Any, y: float) -> tuple[bytes, bytes]:
+        """The bytes of a row before its context, and those after it."""
+        model = self.problem.traced
+        row = self._pack(
+            Outcome(0, action, model.example.context, {model.outcomes[0]: np.array(y)})
+        )
+        start = 4 * Packing(model.example.action).words
+        return row[:start], row[start + 4 * self._contexts.words :]
 
     def _chunks(self, rows: Row) -> Any:
         count, width = len(rows.weight), self.problem.traced.size(self.problem.traced.outcomes)
@@ -235,16 +273,21 @@ class Engine:
         kept, fade = kept._replace(weight=count), None if self.problem.half_life is None else fade
         key = stream_key(packet[:2], LEARN, packet[2])
         rows, memos, weights = stacked((kept, memo, weight))
-        new = self.learner.absorb(key, known, rows, memos, weights, fade)
-        try:
-            reward: Any = self.problem.rewards.of(kept)
-        except ModelError:  # The model's reward is never observed.
-            reward = jnp.nan
-        status = jnp.array([reward, faults.any()], float)
+        step = self.problem.posterior.step(key, known.belief, rows._replace(weight=weights), fade)
+        new = Knowledge(step, self.learner.remember(known.memory, rows, memos))
+        status = jnp.array([self._reward(kept), faults.any()], float)
         return new, jnp.append(status, self._traced_troubles(known.belief, new.belief))
 
+    def _reward(self, row: Row) -> jax.Array:
+        try:
+            return self.problem.rewards.of(row)
+        except ModelError:  # The model's reward is never observed.
+            return jnp.array(jnp.nan)
+
     def _traced_check(self, rows: Row) -> Any:
-        kept, faults = jax.vmap(self.problem.admission.check)(rows)
+        # Vectorised, `x @ weights[arm]` would copy an arm's weights, however sparse `x` is.
+        size = None if self.problem.traced.contexts.sparse else len(rows.weight)
+        kept, faults = jax.lax.map(self.problem.admission.check, rows, batch_size=size)
         return (kept.y, kept.seen), faults, jax.vmap(type(faults).any)(faults)
 
     def _traced_troubles(self, old: Any, new: Any) -> jax.Array:

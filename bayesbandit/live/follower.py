@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -56,12 +56,36 @@ class Follower:
         if now.window is not None:
             self._waiting = self._waiting.at(now)
 
-    def replay(self, now: AgentState, event: Event) -> AgentState:
-        """The state with one more event that is in the log already."""
+    def replay(self, now: AgentState, events: list[Any]) -> AgentState:
+        """The state with one more event, or group of outcomes, that is in the log already."""
         try:
-            return self.after(now, event, lambda i: f"row {i} of a table", logged=True)[0]
+            if len(events) > 1:
+                return self.after_outcomes(now, events, lambda i: f"id {events[i].id}", True)[0]
+            return self.after(now, events[0], lambda i: f"row {i} of a table", logged=True)[0]
         except DataError as error:
-            raise self.log.misfit(getattr(event, "id", None), error) from None
+            raise self.log.misfit(getattr(events[0], "id", None), error) from None
+
+    def after_decisions(self, now: AgentState, decisions: list[Decided]) -> AgentState:
+        """As `after`, for many decisions."""
+        for seq, made in enumerate(decisions if now.window else (), now.seq + 1):
+            self._waiting.add(seq, made)
+        n = len(decisions)
+        return now._replace(seq=now.seq + n, next_id=now.next_id + n, pending=now.pending + n)
+
+    def after_outcomes(
+        self, now: AgentState, outcomes: list[Outcome], where: Any, logged: bool = False
+    ) -> tuple[AgentState, list[float]]:
+        """As `after`, for many outcomes that settle decisions."""
+        if (n := len(outcomes)) == 1:
+            after, reward = self.after(now, outcomes[0], where, logged)
+            return after, [reward]
+        rewards = self.engine.rewards(batch := self.engine.stack(outcomes), where, logged)
+        after = now._replace(seq=now.seq + n, absorbed=now.absorbed + n, pending=now.pending - n)
+        if now.window is None:
+            return self._learn_all(after, outcomes, batch), rewards
+        for seq, outcome in enumerate(outcomes, now.seq + 1):
+            self._waiting.add(seq, outcome)
+        return self._release(after, outcomes[0].time), rewards
 
     def after(
         self, now: AgentState, event: Event, where: Any = None, logged: bool = False
@@ -213,13 +237,15 @@ class Follower:
         known = self._kept(learnt)
         return now._replace(known=known, learnt=now.learnt + 1, date=date), learnt.reward
 
-    def _learn_all(self, now: AgentState, outcomes: list[Outcome]) -> AgentState:
+    def _learn_all(
+        self, now: AgentState, outcomes: list[Outcome], batch: Batch | None = None
+    ) -> AgentState:
         if not outcomes:
             return now
         dates = np.array([outcome_date(self.problem, now, x) for x in outcomes])
         weights, fade, date = ageing(self.problem, now.date, dates)
         lesson, counts = self._lesson(now, weights, fade), np.ones(len(outcomes))
-        known = self._kept(self.engine.learn_all(lesson, outcomes, counts))
+        known = self._kept(self.engine.learn_all(lesson, outcomes, counts, batch))
         return now._replace(known=known, learnt=now.learnt + len(outcomes), date=date)
 
     def _learn_table(
@@ -245,6 +271,12 @@ class Follower:
 
     def _events(self, after: int, last: int) -> Iterator[tuple[int, Event]]:
         return enumerate(self.log.since(after, last - after), after + 1)
+
+
+def grouped(events: Iterator[Event]) -> Iterator[list[Event]]:
+    """Each event in a list of its own, but outcomes that are learnt together in one."""
+    for event in events:
+        yield [event, *islice(events, getattr(event, "group", 1) - 1)]
 
 
 def _holds(cached: _Cached | None, source: Knowledge, settings: Any) -> bool:

@@ -1,6 +1,6 @@
 """A log as DataFrames."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from itertools import groupby
 from typing import Any
@@ -12,7 +12,7 @@ from bayesbandit.core.lazy import pd
 from bayesbandit.modeling.model import Model
 from bayesbandit.store.base import Record
 from bayesbandit.store.codec import frozen
-from bayesbandit.store.events import Batch, Event, Outcome
+from bayesbandit.store.events import Batch, Decided, Event, Outcome
 
 _DECISION = ["id", "time", "action", "context", "available", "propensity", "propensity_method"]
 _OUTCOME = ["status", "y", "reward", "corrected_context"]
@@ -23,9 +23,13 @@ _STATUS = {"observe": "observed", "expire": "expired"}
 def decisions_frame(records: Iterable[Record]) -> "pd.DataFrame":
     """One row for each decision, with its outcome if it has one. This needs no model."""
     rows: dict[Any, dict[str, Any]] = {}
+    brings_items = False
     for kind, id, body in records:
+        brings_items |= kind == "items"
         if kind == "decision":
             plain = {name: frozen(body.get(name)) for name in _DECISION[1:-1]}
+            if brings_items:
+                plain["action"] = plain["action"][0]
             rows[id] = plain | {"id": id, "propensity_method": body["method"], "status": "pending"}
         elif kind == "outcome" and id in rows:
             y = frozen(body["y"])
@@ -42,6 +46,29 @@ def decisions_frame(records: Iterable[Record]) -> "pd.DataFrame":
     frame = pd.DataFrame(columns).astype({"id": int, "propensity": float, "reward": float})
     frame["time"] = pd.to_datetime(frame["time"].astype(float), unit="s", utc=True).dt.round("us")
     return frame.drop(columns=unused)
+
+
+def made_frame(made: list[Decided], shown: Callable[[Any], Any], index: Any) -> "pd.DataFrame":
+    """What `select_for` returns."""
+    actions = [shown(x.action) for x in made]
+    mixed = len(set(map(type, actions))) != 1
+    columns = {
+        "id": np.array([x.id for x in made], int),
+        "action": pd.Series(actions, index, object if mixed else None),
+        "propensity": np.array([x.propensity for x in made], float),
+    }
+    return pd.DataFrame(columns, index)
+
+
+def items_frame(records: Iterable[Record]) -> "pd.DataFrame":
+    """Each version of each item's features, by id. It holds from the decision `since`."""
+    ids, rows, following = [], [], 0
+    for kind, id, body in reversed([*records]):
+        following = id if kind == "decision" else following
+        for item, *cells in reversed(body["rows"]) if kind == "items" else ():
+            ids.append(item)
+            rows.append({"since": following} | dict(zip(body["columns"], cells, strict=True)))
+    return pd.DataFrame(rows[::-1], pd.Index(ids[::-1], name="item"))
 
 
 def offers(records: Iterable[Record]) -> dict[int, frozenset[Any]]:
@@ -75,21 +102,26 @@ def history_frame(model: Model, events: Iterable[Event]) -> "pd.DataFrame":
 def _singles(model: Model, outcomes: list[Any]) -> dict[str, Any]:
     return _columns(
         np.array([outcome.id for outcome in outcomes], int),
-        [copy(outcome.action) for outcome in outcomes],
+        [model.actions.encoding.shown(outcome.action) for outcome in outcomes],
         {name: [_plain(outcome.y[name]) for outcome in outcomes] for name in model.outcomes},
-        [jax.tree.map(_plain, outcome.context) for outcome in outcomes],
+        [copy(x.raw) or jax.tree.map(_plain, x.context) for x in outcomes],
         np.ones(len(outcomes), int),
     )
 
 
 def _table(model: Model, batch: Any) -> dict[str, Any]:
     count = len(batch.counts)
-    actions, contexts = [*map(model.actions.decode, batch.actions)], [None] * count
+    actions, contexts = [*map(model.actions.decode, batch.actions)], list[Any]([None] * count)
+    actions = actions if batch.items is None else [item.id for item in batch.items]
     y = {name: [*map(_plain, x)] if x.ndim > 1 else x for name, x in batch.y.items()}
     for name in filter(model.edgewise, y):
         places = map(model.actions.places, actions)
         y[name] = [_plain(x[own]) for x, own in zip(batch.y[name], places, strict=True)]
-    if model.contexts:
+    if batch.raw:
+        contexts = [
+            dict(zip(batch.raw, x, strict=True)) for x in zip(*batch.raw.values(), strict=True)
+        ]
+    elif model.contexts:
         contexts = [jax.tree.map(lambda x, i=i: _plain(x[i]), batch.contexts) for i in range(count)]
     return _columns(batch.id + np.arange(count), actions, y, contexts, batch.counts)
 

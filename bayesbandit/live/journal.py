@@ -6,12 +6,12 @@ from typing import Any
 
 from bayesbandit.core.errors import DataError
 from bayesbandit.live.engine import Engine
-from bayesbandit.live.follower import Follower
+from bayesbandit.live.follower import Follower, grouped
 from bayesbandit.live.settings import Settings, model_changes
 from bayesbandit.live.snapshots import Snapshots
 from bayesbandit.live.state import AgentState
 from bayesbandit.live.warnings import Warner
-from bayesbandit.store.events import Batch, Event, Notice, Outcome
+from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome
 from bayesbandit.store.log import EventLog
 
 
@@ -26,6 +26,17 @@ class Draft:
         """`DataError` if it does not fit. `where` names the rows of a table."""
         self.now, reward = self._follower.after(self.now, event, where)
         self.events.append(event._replace(reward=reward) if isinstance(event, Outcome) else event)
+
+    def add_decisions(self, decisions: list[Decided]) -> None:
+        """As `add`, for many."""
+        self.now = self._follower.after_decisions(self.now, decisions)
+        self.events += decisions
+
+    def add_outcomes(self, outcomes: list[Outcome], where: Any) -> None:
+        """As `add`, for many that settle decisions. They are learnt together."""
+        self.now, rewards = self._follower.after_outcomes(self.now, outcomes, where)
+        outcomes[0] = outcomes[0]._replace(group=len(outcomes))
+        self.events += [x._replace(reward=r) for x, r in zip(outcomes, rewards, strict=True)]
 
 
 class Journal:
@@ -46,8 +57,8 @@ class Journal:
     def current(self) -> AgentState:
         """The state after every event so far, whoever wrote it."""
         self.follower.recorded(self.last)
-        for event in self.log.since(self.last.seq):
-            self.last = self.follower.replay(self.last, event)
+        for events in grouped(self.log.since(self.last.seq)):
+            self.last = self.follower.replay(self.last, events)
             self.follower.recorded(self.last)
         return self.last
 
@@ -80,6 +91,7 @@ class Journal:
             self.log.append(draft.events)
         self.last = draft.now
         if self._snapshots:
+            self.log.committed(draft.events)
             self.save(always=Batch in map(type, draft.events))
         return draft.events
 

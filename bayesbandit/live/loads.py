@@ -1,6 +1,7 @@
 """Telling a table that is loaded again from a new one."""
 
 import hashlib
+import zlib
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 from numbers import Integral
@@ -19,6 +20,10 @@ _LEAD = 86_400
 """By how many seconds a table's times may run ahead of the clock, as local times can."""
 
 
+class RepeatedTable(DataError):
+    """A table with no key equals one that is loaded."""
+
+
 def load_key(key: Any) -> str | None:
     """A key as text."""
     if key is not None and (key == "" or not isinstance(key, str | Integral | date | PathLike)):
@@ -28,7 +33,13 @@ def load_key(key: Any) -> str | None:
 
 def load_of(batch: Batch) -> tuple[str, str | None, str | None]:
     """A digest of a table's rows in their order; and if it has one, its key and a digest in any."""
-    parts = jax.tree.leaves((batch.actions, batch.contexts, batch.y, batch.counts, batch.times))
+    given = batch.actions, batch.contexts
+    if batch.raw or batch.items:  # These must not depend on the encoding.
+        filled = [x for _, x in sorted((batch.raw or {}).items()) if x.count(None) < len(x)]
+        rows = zip(batch.items or batch.actions.tolist(), *filled, strict=True)
+        sums = np.array([zlib.crc32(repr(row).encode()) for row in rows])
+        given = sums, None if batch.raw else batch.contexts
+    parts = jax.tree.leaves((*given, batch.y, batch.counts, batch.times))
     cells = np.hstack([x.reshape(len(batch.counts), -1) for x in parts], dtype=float)
     cells = np.where(np.isnan(cells), np.nan, cells + 0.0)  # One spelling of NaN, and of zero.
     cells = np.ascontiguousarray(cells)
@@ -42,7 +53,7 @@ def is_repeat(now: AgentState, batch: Batch) -> bool:
     in_order, key, in_any_order = load_of(batch)
     for rows, name, contents in now.loads:
         if key is None and rows == in_order:
-            raise DataError(
+            raise RepeatedTable(
                 "This table equals one that is already loaded, so it was not loaded again. Name "
                 "each load with key=: a repeated key is then skipped, and a new one is loaded."
             )

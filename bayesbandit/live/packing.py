@@ -27,7 +27,15 @@ class Packing:
     def pack(self, tree: Any) -> bytes:
         """The leaves' bytes, in whole words."""
         pairs = zip(jax.tree.leaves(tree), self._stored, strict=True)
-        return b"".join([np.asarray(x).astype(dtype).tobytes() for x, dtype in pairs])
+        return b"".join([np.asarray(x, dtype).tobytes() for x, dtype in pairs])
+
+    def pack_rows(self, tree: Any, count: int) -> np.ndarray:
+        """As `pack`, for a stack: words, shaped (count, `words`)."""
+        pairs = zip(jax.tree.leaves(tree), self._stored, strict=True)
+        parts = [
+            np.ascontiguousarray(x, dtype).reshape(count, -1).view(np.uint32) for x, dtype in pairs
+        ]
+        return np.hstack([np.zeros((count, 0), np.uint32), *parts])
 
     def unpack(self, words: jax.Array) -> Any:
         """The pytree again, from uint32. Traced."""

@@ -10,20 +10,24 @@ import numpy as np
 
 from bayesbandit.actions.choices import leaders
 from bayesbandit.core.checks import check_count, check_number, some_seed
-from bayesbandit.core.errors import ModelError, SolverError
+from bayesbandit.core.errors import DataError, ModelError, SolverError
 from bayesbandit.core.lazy import pd
 from bayesbandit.export import to_arviz
 from bayesbandit.export.draws import independent_draws, with_derived
 from bayesbandit.export.rows import Observations
+from bayesbandit.inference.base import Cost
+from bayesbandit.live.packing import as_words
 from bayesbandit.live.state import AgentState
+from bayesbandit.live.tables import Users, read_users
 from bayesbandit.numerics.batching import stored
 from bayesbandit.numerics.keys import as_key, seed_words
+from bayesbandit.numerics.trees import joined, take
 from bayesbandit.policies.base import evenly
 from bayesbandit.policies.learner import FAILED
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 
-_DRAWS_AT_ONCE = 2048
+_DRAWS_AT_ONCE, _DRAWS_FOR_USER = 2048, 64
 _NUMBERS_AT_ONCE = 2**21
 ARM_DRAWS = 2**17
 """Gives probabilities a standard error of 0.0014 at most, where the posterior is exact."""
@@ -38,8 +42,9 @@ class PosteriorView:
         problem: Callable[[], Problem],
         now: Callable[[], AgentState],
         observations: Callable[[], Observations],
+        lock: Any,
     ) -> None:
-        self._problem, self._now, self._observations = problem, now, observations
+        self._problem, self._now, self._observations, self._lock = problem, now, observations, lock
 
     def __repr__(self) -> str:
         return f"Posterior({self.problem.inference.name}, {self._now().absorbed} outcomes)"
@@ -62,42 +67,57 @@ class PosteriorView:
     ) -> dict[str, np.ndarray]:
         """`n` draws of each parameter, draws first; if asked, of their deterministic sites too."""
         check_count("n", n, 1)
-        with self.problem.precision():
+        with self._lock, self.problem.precision():
             draws = independent_draws(
                 self.problem, self._belief(), as_key(seed_words(some_seed(seed))), n
             )
             return self._by_site(with_derived(self.problem, draws) if deterministic else draws)
 
-    def rewards(self, context: Any = None, *, level: float = 0.95) -> "pd.DataFrame":
+    def rewards(
+        self, context: Any = None, *, level: float = 0.95, available: Any = None
+    ) -> "pd.DataFrame":
         """The `mean`, `std` and central interval, `lower` to `upper`, of each score.
 
         A score is the expected reward of an arm, or what an edge or a coordinate adds to it.
+        On `Candidates`, `available` gives the items.
         """
         check_number("level", level, 0.01, 0.9999)
 
-        def summarise(belief: Any, context: Any, tail: Any) -> tuple[Any, ...]:
-            law = Turn(self.problem, belief, 1, context).law(as_key(seed_words(0)))
+        def summarise(belief: Any, context: Any, request: Any, tail: Any) -> tuple[Any, ...]:
+            law = self._turn(belief, context, request).law(as_key(seed_words(0)))
             ends = jax.vmap(law.upper)(jnp.array([1 - tail, tail]))
             return (law.mean(), law.std(), *ends), "mean" in law.drawn, "spread" in law.drawn
 
         given, tail = self.problem.admission.context(context), (1 - level) / 2
-        found, rough_mean, rough_spread = self._call("rewards", summarise, given, tail)
+        labels, request = self._request(available)
+        found, rough_mean, rough_spread = self._call("rewards", summarise, given, request, tail)
         columns = np.array(found, float)
         if (
             rough_spread and self.problem.posterior.method == "conjugate"
         ):  # A policy's few draws would not do.
             count, keep = self._draw_count(), lambda turn, key, scores: scores
-            scores = np.concatenate(self._over_draws("scores", keep, count, context, None, 0))
+            scores = np.concatenate(self._over_draws("scores", keep, count, context, available, 0))
             columns[0] = scores.mean(0, float) if rough_mean else columns[0]
             columns[1] = np.where(np.isinf(columns[1]), np.inf, scores.std(0, float))
             columns[2:] = np.quantile(scores, [tail, 1 - tail], axis=0)
-        if rough_spread:  # Draws give numbers even where these moments do not exist.
+        if (
+            rough_spread and not self.problem.actions.encoding.brings_items
+        ):  # Draws give numbers even where these moments do not exist.
             first, second = self._infinite_moments(given)
             columns[0] = np.where(rough_mean & (first != 0), first, columns[0])
             columns[1] = np.where(second != 0, np.inf, columns[1])
-        return pd.DataFrame(
-            columns.T, _index(self.problem.actions.labels), ["mean", "std", "lower", "upper"]
-        )
+        names = ["mean", "std", "lower", "upper"]
+        return pd.DataFrame(columns.T[: len(labels)], _index(labels), names)
+
+    def predict(self, contexts: Any, *, available: Any = None) -> "pd.DataFrame":
+        """The posterior mean of each score, with a row for each row of a DataFrame of contexts."""
+
+        def mean(belief: Any, context: Any, request: Any) -> jax.Array:
+            return self._turn(belief, context, request).law(as_key(seed_words(0))).mean()
+
+        users, (labels, request) = self._users(contexts), self._request(available)
+        means = self._over_users("predict", mean, users, 129 * len(labels), request)
+        return pd.DataFrame(means[:, : len(labels)], users.index, _index(labels))
 
     def probability_best(
         self, context: Any = None, *, available: Iterable[Any] | None = None, seed: int = 0
@@ -106,11 +126,12 @@ class PosteriorView:
 
         On arms, every label is listed, tied arms share a draw, and retired ones have none.
         Otherwise only the actions that were best in some draw are listed, likeliest first.
+        With a DataFrame of several contexts, it is the average over them.
         """
         actions = self.problem.actions
-        if actions.encoding.one_arm:
+        if actions.encoding.one_score:
             shares = self._average("best", lambda x: evenly(leaders(x)), context, available, seed)
-            return by_label(shares / shares.sum(), actions.labels, "probability_best")
+            return by_label(shares / shares.sum(), self._request(available)[0], "probability_best")
 
         def solve(turn: Turn, key: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
             choices = jax.vmap(turn.best)(jax.random.split(key, len(scores)), scores)
@@ -133,11 +154,13 @@ class PosteriorView:
 
         It is measured against the best of the available arms. The others' is NaN.
         """
-        if not self.problem.actions.encoding.one_arm:
-            raise ModelError("expected_loss needs bb.Arms. Elsewhere, see probability_best.")
+        if not self.problem.actions.encoding.one_score:
+            raise ModelError(
+                "expected_loss needs bb.Arms or bb.Candidates. Elsewhere, see probability_best."
+            )
         losses = self._average("loss", shortfalls, context, available, seed)
         losses = np.where(np.isinf(losses), np.nan, losses)
-        return by_label(losses, self.problem.actions.labels, "expected_loss")
+        return by_label(losses, self._request(available)[0], "expected_loss")
 
     def to_arviz(self, **settings: Any) -> Any:
         """The posterior, prior, data and predictions for ArviZ; see `export.to_arviz`."""
@@ -162,14 +185,34 @@ class PosteriorView:
         def mean(turn: Turn, key: jax.Array, scores: jax.Array) -> jax.Array:
             return jax.vmap(lambda x: of_scores(turn.restrict(x)))(scores).mean(0)
 
-        parts = self._over_draws(name, mean, self._draw_count(), context, available, seed)
-        average = np.mean(parts, 0, dtype=float)
+        def for_user(belief: Any, numbered: Any, request: Any, words: Any) -> jax.Array:
+            turn = self._turn(belief, numbered[1], request)
+            key = jax.random.fold_in(as_key(words), numbered[0])
+            return mean(turn, key, turn.draws(key, _DRAWS_FOR_USER))
+
+        labels, request = self._request(available)
+        if isinstance(context, pd.DataFrame) and len(context) != 1:
+            if not (users := self._users(context)).count:
+                raise DataError("There are no contexts to average over.")
+            rows = np.tile(
+                np.arange(users.count), -(-self._draw_count() // _DRAWS_FOR_USER // users.count)
+            )
+            users = users._replace(
+                contexts=(np.arange(len(rows)), take(users.contexts, rows)), count=len(rows)
+            )
+            width = _DRAWS_FOR_USER * (len(labels) + self._drawn_size())
+            parts = self._over_users(
+                (name, "users"), for_user, users, width, request, seed_words(some_seed(seed))
+            )
+        else:
+            parts = self._over_draws(name, mean, self._draw_count(), context, available, seed)
+        average = np.mean(parts, 0, dtype=float)[: len(labels)]
         if np.isnan(average).any():
             raise SolverError(FAILED)
         return average
 
     def _draw_count(self) -> int:
-        if not self.problem.posterior.cheap:
+        if self.problem.posterior.cost > Cost.FILTER:
             return 4 * _DRAWS_AT_ONCE
         return max(SOLVED_DRAWS, min(ARM_DRAWS, 2**25 // self.problem.actions.size))
 
@@ -179,24 +222,64 @@ class PosteriorView:
         """`reduce(turn, key, scores)` for each of several sets of draws."""
         problem, size = self.problem, self._at_once(min(count, _DRAWS_AT_ONCE))
 
-        def some(belief: Any, words: jax.Array, place: Any, context: Any, allowed: Any) -> Any:
+        def some(belief: Any, words: jax.Array, place: Any, context: Any, request: Any) -> Any:
             first, second = jax.random.split(jax.random.fold_in(as_key(words), place))
-            turn = Turn(problem, belief, 1, context, allowed, problem.actions.cold_start())
+            turn = self._turn(belief, context, request)
             return reduce(turn, second, turn.draws(first, size))
 
-        now = self._now()
-        allowed = problem.actions.encoding.mask(available, now.retired)
-        given = problem.admission.context(context), allowed
+        now, given = self._now(), (problem.admission.context(context), self._request(available)[1])
         words, belief = seed_words(some_seed(seed)), now.known.belief
         return [
             self._call(name, some, words, i, *given, belief=belief)
             for i in range(-(-count // size))
         ]
 
-    def _at_once(self, most: int) -> int:
+    def _users(self, contexts: Any) -> Users:
+        with self.problem.precision():
+            users = read_users(self.problem.traced, contexts)
+        self.problem.admission.check_contexts(users.contexts, users.where)
+        return users
+
+    def _over_users(self, name: Any, function: Any, users: Users, width: int, *shared: Any) -> Any:
+        """`function(belief, context, *shared)` for each user, stacked. `width` is its work."""
+        size, belief = (
+            min(256, 2 ** (2 * _NUMBERS_AT_ONCE // width or 1).bit_length() // 2),
+            self._belief(),
+        )
+
+        def some(belief: Any, contexts: Any, steps: Any, *shared: Any) -> Any:
+            return jax.vmap(lambda context, _: function(belief, context, *shared))(contexts, steps)
+
+        if not users.count:
+            return np.zeros((0, width))
+        steps = np.arange(size)
+        chunks = (
+            take(users.contexts, np.minimum(i + steps, users.count - 1))
+            for i in range(0, users.count, size)
+        )
+        return joined(
+            (self._call(name, some, x, steps, *shared, belief=belief) for x in chunks), users.count
+        )
+
+    def _request(self, available: Any) -> tuple[Any, np.ndarray]:
+        """The labels of the scores, and what is on offer as words."""
+        encoding = self.problem.actions.encoding
+        mask = encoding.mask(available, self._now().retired)
+        return encoding.offered(mask)[0], as_words(encoding.pack(mask))
+
+    def _turn(self, belief: Any, context: Any, request: Any) -> Turn:
+        allowed, items = self.problem.actions.encoding.unpack(request)
+        return Turn(
+            self.problem, belief, 1, context, allowed, self.problem.actions.cold_start(), items
+        )
+
+    def _drawn_size(self) -> int:
         model = self.problem.traced
+        return 1 if model.contexts.sparse else model.size(model.parameters)
+
+    def _at_once(self, most: int) -> int:
         return max(
-            1, min(most, _NUMBERS_AT_ONCE // (model.size(model.parameters) + model.actions.size))
+            1, min(most, _NUMBERS_AT_ONCE // (self._drawn_size() + self.problem.actions.size))
         )
 
     def _call(
@@ -204,7 +287,7 @@ class PosteriorView:
     ) -> Any:
         """`function(belief, *arguments)`, compiled once for the problem, as NumPy arrays."""
         compiled = self.problem.cache.jit((PosteriorView, name), function)
-        with self.problem.precision():
+        with self._lock, self.problem.precision():
             result = compiled(self._belief() if belief is None else belief, *arguments)
             return jax.tree.map(np.array, result)
 

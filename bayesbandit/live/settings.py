@@ -59,7 +59,8 @@ def described(problem: Problem, policy: Any) -> dict[str, Any]:
     """What a store records of a problem and a policy."""
     labels = to_json([*problem.actions.labels]).encode()
     length = problem.half_life and problem.half_life_length
-    return {
+    encodings = [problem.traced.contexts.fingerprint, problem.actions.fingerprint]
+    return ({"encoding": encodings} if any(encodings) else {}) | {
         "model": problem.fingerprint,
         "labels": hashlib.sha256(labels).hexdigest(),
         "half_life": {"seconds": length} if problem.ages_by_clock else length,
@@ -72,7 +73,8 @@ def described(problem: Problem, policy: Any) -> dict[str, Any]:
 
 def model_changes(problem: Problem, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Which of the parts that decide the posterior differ between a past setup and this one."""
-    changed = [name for name in ("labels", "half_life", "inference") if old.get(name) != new[name]]
+    parts = "labels", "encoding", "half_life", "inference"
+    changed = [name for name in parts if old.get(name) != new.get(name)]
     return ["model"] * (not has_model(problem, old)) + changed
 
 

@@ -21,6 +21,10 @@ from bayesbandit.store.codec import frozen
 _KEYS: WeakKeyDictionary[Engine, str] = WeakKeyDictionary()
 
 
+_BYTES_PER_EVENT, _MOST_BYTES = 4000, 2**29
+"""A large state is saved seldom, so that saving costs an event the same however long the log."""
+
+
 class Snapshots:
     """The cache of one engine in one store. Any doubt about a snapshot means a replay."""
 
@@ -38,9 +42,11 @@ class Snapshots:
         file = io.BytesIO(data)
         counts = json.loads(file.readline())
         blanks, tree = jax.tree.flatten(self._learnt(start.known))
-        belief, memory = jax.tree.unflatten(tree, [jax.device_put(np.load(file)) for _ in blanks])
+        belief, memory = self._engine.restored(
+            jax.tree.unflatten(tree, [np.load(file) for _ in blanks])
+        )
         known = Knowledge(belief, memory if self._engine.learner.has_memory else start.known.memory)
-        self._saved = counts["seq"]
+        self._saved, self._every = counts["seq"], max(self._every, len(data) // _BYTES_PER_EVENT)
         tuples = {name: frozen(x) for name, x in counts.items() if isinstance(x, list)}
         return AgentState(known, **counts | tuples)
 
@@ -53,12 +59,17 @@ class Snapshots:
         file.write(f"{to_json(counts)}\n".encode())
         for leaf in jax.tree.leaves(self._learnt(now.known)):
             np.save(file, leaf, allow_pickle=False)
-        if self._store.save_snapshot(self._key, now.seq, file.getvalue()):
+        self._every = max(self._every, file.tell() // _BYTES_PER_EVENT)
+        if file.tell() > _MOST_BYTES or self._store.save_snapshot(
+            self._key, now.seq, file.getvalue()
+        ):
             self._saved = now.seq
 
-    def _learnt(self, known: Knowledge) -> tuple[Any, Any]:
+    def _learnt(self, known: Knowledge) -> Knowledge:
         """A state that no outcome changes, such as a table of indices, is not worth saving."""
-        return known.belief, known.memory if self._engine.learner.has_memory else ()
+        return self._engine.saved(
+            known if self._engine.learner.has_memory else known._replace(memory=())
+        )
 
 
 def _key(engine: Engine) -> str:

@@ -1,13 +1,15 @@
 """Read a table of past outcomes into the model's terms."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence, Sized
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from bayesbandit.core.casting import narrow, requirement
+from bayesbandit.core.casting import as_numbers, narrow, requirement
 from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd
 from bayesbandit.data import InputTable, cells, read_table
 from bayesbandit.modeling.model import Model
 from bayesbandit.problem import Problem
@@ -29,16 +31,16 @@ def read_batch(
     """The table's outcomes, with `id` 0, and a way to name each one's place in the file."""
     model = problem.traced
     context = context_columns(model, context)
-    names = jax.tree.leaves((action, y, context, trials, time))
+    names = jax.tree.leaves((action, y, context, trials, time)) + model.actions.encoding.columns()
     if hasattr(source, "columns"):  # The reader takes hashable cells only.
         source = _with_tuples(source, names)
-    table = read_table(source, list(dict.fromkeys(names)))
+    table = read_table(source, list(dict.fromkeys(names)), _spare(model, names))
     y_columns = _by_site(y, model.outcomes, "y")
-    contexts = read_contexts(model, table, context)
+    (contexts, raw), items = read_contexts(model, table, context), None
     if any(map(model.edgewise, model.outcomes)):
         actions, values = _routes(problem, table, action, y_columns)
     else:
-        actions = _actions(model, table, action)
+        actions, items = _actions(model, table, action)
         values = {
             name: cells.numbers(table, y_columns[name], site.shape, site.dtype)
             if name in y_columns
@@ -46,7 +48,9 @@ def read_batch(
             for name, site in ((name, model.sites[name]) for name in model.outcomes)
         }
     times = None if time is None else table.seconds(time)
-    batch = Batch(0, actions, contexts, values, np.ones(len(table), int), times=times)
+    batch = Batch(
+        0, actions, contexts, values, np.ones(len(table), int), times=times, raw=raw, items=items
+    )
     places = np.asarray(source.index) if hasattr(source, "iloc") else np.arange(0)
     if places.dtype.kind in "iu" and len(places) == len(table):
         places = places.astype(np.int64)
@@ -56,6 +60,8 @@ def read_batch(
 
 def context_columns(model: Model, context: Any) -> Any:
     """The columns that were named; by default, the names of the context's parts."""
+    if (features := model.contexts.features) is not None:
+        return features.needed
     if context is None and model.contexts.named:
         context = [*model.contexts.specs]
     if bool(model.contexts) != (context is not None):
@@ -67,15 +73,74 @@ def context_columns(model: Model, context: Any) -> Any:
     return context
 
 
-def read_contexts(model: Model, table: InputTable, context: Any) -> Any:
-    """Every row's context, stacked."""
+def read_contexts(model: Model, table: InputTable, context: Any) -> tuple[Any, Any]:
+    """Every row's context, stacked; and under `Features` the raw columns."""
+    if model.contexts.features is not None:
+        return model.contexts.features.read(table)
     columns = _by_site(context, [*model.contexts.specs], "context") if context else {}
     contexts = {
         name: _narrowed(table, columns[name], spec)
         for name, spec in model.contexts.specs.items()
         if _present(name, columns)
     }
-    return model.contexts.pack(contexts)
+    return model.contexts.pack(contexts), None
+
+
+class Users(NamedTuple):
+    """The contexts of many decisions."""
+
+    contexts: Any
+    raw: dict[str, list[Any]] | None
+    count: int  # type: ignore[assignment]
+    where: Where
+    index: Any
+
+    def each(self) -> tuple[list[Any], list[Any]]:
+        """Each one's context, and its raw row."""
+        leaves, tree = jax.tree.flatten(self.contexts)
+        rebuilt = partial(jax.tree.unflatten, tree)
+        blank, raw = [None] * self.count, self.raw
+        leaves = [[*x] if x.ndim > 1 else [x[i, ...] for i in range(len(x))] for x in leaves]
+        contexts = [*map(rebuilt, zip(*leaves, strict=True))] if leaves else blank
+        rows = zip(*raw.values(), strict=True) if raw else ()
+        return contexts, [dict(zip(raw, row, strict=True)) for row in rows] if raw else blank
+
+
+def read_users(model: Model, source: Any) -> Users:
+    """From a DataFrame or a file; or for contexts with no names, from an array of rows."""
+    contexts, index = model.contexts, source.index if isinstance(source, pd.DataFrame) else None
+    if contexts.named or contexts.features is not None:
+        names = context_columns(model, None)
+        given = source if index is None else _with_tuples(source, names)
+        table = read_table(given, names, _spare(model, names))
+        return Users(*read_contexts(model, table, names), len(table), table.where, index)
+    if isinstance(source, str) or not isinstance(source, Sized):
+        raise DataError(
+            f"Give a DataFrame or an array with a row for each decision, not {source!r}."
+        )
+
+    def where(i: int) -> str:
+        return f"Row {i if index is None else index[[i]].tolist()[0]!r}"
+
+    stack = None
+    for spec in contexts.specs.values():
+        numbers = as_numbers(source, "The contexts")
+        shape = len(numbers), *spec.shape
+        numbers = as_numbers(
+            numbers.reshape(shape) if numbers.size == np.prod(shape) else numbers,
+            "The contexts",
+            shape,
+        )
+        stack, fits = narrow(numbers, spec.dtype)
+        if not fits.all():
+            row = int(np.unravel_index(fits.argmin(), shape)[0])
+            raise DataError(f"{where(row)}: the context must be {requirement(spec.dtype)}.")
+    return Users(stack, None, len(source), where, index)
+
+
+def _spare(model: Model, names: list[Any]) -> list[str]:
+    features = model.contexts.features
+    return [] if features is None else [name for name in features.columns if name not in names]
 
 
 def _present(name: str, columns: Mapping[str, Any]) -> bool:
@@ -119,10 +184,11 @@ def _narrowed(table: InputTable, columns: Any, spec: Any) -> np.ndarray:
     return values
 
 
-def _actions(model: Model, table: InputTable, columns: Any) -> np.ndarray:
+def _actions(model: Model, table: InputTable, columns: Any) -> tuple[np.ndarray, Any]:
     codes, named = model.actions.encoding.read(table, columns)
     encoded, like = cells.each(table, codes, named, model.actions.encode), model.example.action
-    return np.reshape(encoded, (-1, *like.shape)).astype(like.dtype)[codes]
+    items = [named[code] for code in codes] if model.actions.encoding.brings_items else None
+    return np.reshape(encoded, (-1, *like.shape)).astype(like.dtype)[codes], items
 
 
 def _routes(
@@ -181,4 +247,6 @@ def _by_result(model: Model, table: InputTable, batch: Batch, column: str) -> tu
     actions, contexts, times = jax.tree.map(lambda x: x[rows], parts)
     y = {name: 1.0 - failed}
     split = Batch(0, actions, contexts, y, counts[rows, failed], times=times, totals=True)
+    raw = batch.raw and {column: [x[i] for i in rows] for column, x in batch.raw.items()}
+    split = split._replace(raw=raw, items=batch.items and [batch.items[i] for i in rows])
     return split, lambda i: table.where(int(rows[i]))

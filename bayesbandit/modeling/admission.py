@@ -68,6 +68,14 @@ class Admission:
                 raise DataError(_beyond(describe(self.model, Given(action, encoded))))
         return encoded
 
+    def check_contexts(self, contexts: Any, where: Callable[[int], str]) -> None:
+        """As `context`, for a stack of encoded ones."""
+        with precision(self._x64):
+            if contexts is None or self.model.contexts.features or not self._strays:
+                return
+            for i in np.flatnonzero(jax.vmap(self._strays)(contexts).any(1))[:1].tolist():
+                raise DataError(f"{where(i)}: {_beyond('this context')}")
+
     @cached_property
     def _strays(self) -> Callable[[Any], jax.Array] | None:
         """For a context, the example actions with an index out of range; None if none can be."""

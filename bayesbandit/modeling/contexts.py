@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,8 @@ from numpyro.distributions import Distribution
 
 from bayesbandit.core.casting import cast
 from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.data.features.encoder import Features
+from bayesbandit.data.sparse import SparseRow
 from bayesbandit.modeling.laws import Law
 from bayesbandit.numerics.keys import as_key, seed_words
 
@@ -25,6 +28,11 @@ class Contexts:
 
     The arrays of a dict are columns of one table: a draw takes the same row of each.
     """
+
+    features: Any = None
+    """The `Features` that make the contexts from raw rows, if there are any."""
+    fingerprint: str | None = None
+    sparse = False
 
     def __init__(self, source: Any) -> None:
         if _is_pandas(source, "DataFrame"):
@@ -94,6 +102,14 @@ class Contexts:
         """One context."""
         return jax.tree.map(lambda x: x[0], self.examples)
 
+    def read(self, context: Any) -> tuple[Any, dict[str, Any] | None]:
+        """The model's context, and with `features` the raw row behind it."""
+        return self.encode(context), None
+
+    def restore(self, recorded: Any) -> tuple[Any, dict[str, Any] | None]:
+        """As `read`, for a context in a log."""
+        return self.read(recorded) if self else (None, None)
+
     def encode(self, context: Any) -> Any:
         """Turn a user's context into the model's, or raise `DataError`."""
         if not self:
@@ -102,10 +118,8 @@ class Contexts:
             return None
         if context is None:
             raise DataError("This problem has contexts, so one must be given.")
-        if _is_pandas(context, "DataFrame") and len(context) == 1:
-            context = context.iloc[0]
-        if hasattr(context, "_asdict"):
-            context = context._asdict()
+        if isinstance(context := _as_row(context), Encoded):
+            return context.value
         if self.named:
             if not isinstance(context, Mapping) and not _is_pandas(context, "Series"):
                 raise DataError(f"A context is a dict or a DataFrame row with {[*self.specs]}.")
@@ -126,6 +140,62 @@ class Contexts:
         return context if self.named else {} if context is None else {_PLAIN: context}
 
 
+class FeatureContexts(Contexts):
+    """Raw rows, which `Features` turn into one vector."""
+
+    def __init__(self, features: Features) -> None:
+        examples = features.examples
+        self.features, self.fingerprint, self.sparse = (
+            features,
+            features.fingerprint,
+            bool(features.text),
+        )
+        super().__init__(self.unpack(examples) if self.sparse else examples)
+        self.named = False
+
+    def read(self, context: Any) -> tuple[Any, dict[str, Any] | None]:
+        if type(context) is not dict and isinstance(context := _as_row(context), Encoded):
+            return context.value, None
+        if not hasattr(context, "items") or _is_pandas(context, "DataFrame"):
+            raise DataError(f"A context is a dict or a DataFrame row with {self.features.needed}.")
+        return self.features.read_row(context)
+
+    def restore(self, recorded: Any) -> tuple[Any, dict[str, Any] | None]:
+        """A column that the log lacks is a gap."""
+        if not isinstance(recorded or {}, dict):
+            raise DataError("Its context has no column names.")
+        return self.read(dict.fromkeys(self.features.needed) | (recorded or {}))[0], recorded
+
+    def encode(self, context: Any) -> Any:
+        return self.read(context)[0]
+
+    def pack(self, columns: dict[str, Any]) -> Any:
+        return SparseRow(**columns, size=self.features.size) if self.sparse else columns[_PLAIN]
+
+    def unpack(self, context: Any) -> Any:
+        if self.sparse:
+            return {"indices": context.indices, "values": context.values}
+        return {_PLAIN: context}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A context that is in the model's form already."""
+
+    value: Any
+
+
+def contexts_of(source: Any) -> Contexts:
+    """From the argument of `Problem`."""
+    return FeatureContexts(source) if isinstance(source, Features) else Contexts(source)
+
+
+def _as_row(context: Any) -> Any:
+    if _is_pandas(context, "DataFrame") and len(context) == 1:
+        return context.iloc[0]
+    return context._asdict() if hasattr(context, "_asdict") else context
+
+
 def _is_pandas(value: Any, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
@@ -137,7 +207,9 @@ def _rows(name: str, value: Any) -> np.ndarray:
         dtype = jnp.result_type(bool if kind == "b" else int if kind in "iu" else float)
         rows = cast(value, dtype, what)
     except ValueError as error:
-        raise ModelError(f"{error} Encode labels as integers, and fill gaps.") from None
+        raise ModelError(
+            f"{error} For text, dates or gaps, give contexts=bb.Features(table)."
+        ) from None
     if rows.ndim == 0 or rows.size == 0:
         raise ModelError(f"{what} must have one row for each context, not shape {rows.shape}.")
     return rows

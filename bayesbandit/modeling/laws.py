@@ -1,5 +1,6 @@
 """The distribution of one site, with NumPyro's wrappers taken off."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -179,7 +180,7 @@ class Law:
         """A typical value in general position, which needs no sampler to be compiled."""
         if gaussian := self.gaussian():
             reach = jnp.minimum(jnp.sqrt(gaussian.variance), 1)
-            return gaussian.link(gaussian.loc + reach * rng.uniform(-0.5, 0.5, self.shape))
+            return gaussian.link(gaussian.loc + reach * _scattered(rng, self.shape))
         mean = self.mean()
         if self.discrete:
             filler = self.filler(jnp.zeros(self.shape, int))
@@ -204,6 +205,13 @@ class Law:
         events = len(self.shape) - len(self.entries)
         mask = jnp.asarray(self.mask)
         return jnp.broadcast_to(mask.any(range(-min(events, mask.ndim), 0)), self.entries)
+
+
+def _scattered(rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
+    """Numbers from -0.5 to 0.5. Very many are a ramp, so that only those read are made."""
+    if (size := math.prod(shape)) <= 2**14:
+        return rng.uniform(-0.5, 0.5, shape)
+    return (jax.lax.iota(float, size) * (0.9 / size) - rng.uniform(0.4, 0.5)).reshape(shape)
 
 
 def _over_events(value: Any, event_dim: int) -> jax.Array:

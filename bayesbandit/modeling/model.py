@@ -51,12 +51,16 @@ class Model:
     ) -> None:
         self.actions, self.contexts = actions, contexts
         self.example = Given(actions.examples()[0], contexts.example, 1)
-        self.program = program = Program(function, self.example, clocked)
+        self.program = program = self.retraced(function, clocked)
         self.sites = program.sites
         self.parameters, self.per_round = program.named("parameter"), program.named("per_round")
         self.outcomes, self.factors = program.named("outcome"), program.named("factor")
         self.noise = program.named("per_round", "outcome")
         self.drawn = program.named("parameter", "per_round", "outcome")
+
+    def retraced(self, function: Callable[..., Any], clocked: bool = False) -> Program:
+        """A new trace of a function, on these actions and contexts."""
+        return Program(function, self.example, clocked, self.actions.encoding.for_model)
 
     def edgewise(self, name: str) -> bool:
         """Whether an outcome has one element for each edge, and so is seen only where chosen."""

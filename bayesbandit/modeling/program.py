@@ -45,8 +45,12 @@ class Given(NamedTuple):
 class Program:
     """The laws and deterministic values of a model's sites, as pure functions of the others."""
 
-    def __init__(self, function: Callable[..., Any], given: Given, clocked: bool = False) -> None:
-        self._call = _caller(function, given.context is not None, clocked)
+    def __init__(
+        self, function: Callable[..., Any], given: Given, clocked: bool, shown: Callable[[Any], Any]
+    ) -> None:
+        """`shown` gives the part of an encoded action that the function gets."""
+        call = _caller(function, given.context is not None, clocked)
+        self._call: Any = lambda given: call(given._replace(action=shown(given.action)))
         self._given = jax.tree.map(_abstract, given)
         self._pruned: dict[str, Callable[..., list[jax.Array]]] = {}
         self._x64 = in_float64()

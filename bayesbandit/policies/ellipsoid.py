@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
 from bayesbandit.actions.choices import Choice, leaders, random_true
-from bayesbandit.inference.conjugate.gaussian import NormalScores
+from bayesbandit.inference.gaussian import NormalScores
 from bayesbandit.inference.scores import ScoreLaw
 from bayesbandit.numerics import samplers
 from bayesbandit.policies.turn import Turn

@@ -56,11 +56,17 @@ class Learner:
         return Knowledge(belief, strong(self.policy.init(self.problem)))
 
     def turn(
-        self, known: Knowledge, t: Any, context: Any, available: Any = None, warm: Any = None
+        self,
+        known: Knowledge,
+        t: Any,
+        context: Any,
+        available: Any = None,
+        warm: Any = None,
+        items: Any = None,
     ) -> Turn:
         """What the policy is shown."""
         warm = self.problem.actions.cold_start() if warm is None else warm
-        return Turn(self.problem, known.belief, t, context, available, warm)
+        return Turn(self.problem, known.belief, t, context, available, warm, items)
 
     def choose(self, key: jax.Array, known: Knowledge, turn: Turn) -> Choice:
         """The policy's choice, with arrays of fixed types in every field."""

@@ -13,6 +13,7 @@ from bayesbandit.actions.choices import Choice, Request
 from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.scores import ScoreLaw
 from bayesbandit.modeling.program import Values
+from bayesbandit.modeling.rewards.scores import RoundScores
 from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.problem import Problem
@@ -31,6 +32,8 @@ class Turn:
     available: jax.Array | None = None
     """On arms and slates, booleans by arm that say which may be played; None for all."""
     warm: Any = ()
+    items: jax.Array | None = None
+    """On candidates, the encoded items of this request."""
 
     @property
     def actions(self) -> ActionSpace:
@@ -40,7 +43,7 @@ class Turn:
     @property
     def request(self) -> Request:
         """What the action space is told."""
-        return Request(self.available, self.warm)
+        return Request(self.available, self.warm, self.items)
 
     @property
     def allowed(self) -> jax.Array:
@@ -49,19 +52,19 @@ class Turn:
 
     def scores(self, parameters: Values) -> jax.Array:
         """The scores, were these the parameters."""
-        return self.problem.rewards.scores(parameters, self.context)
+        return self._scores(parameters)
 
-    def draw(self, key: jax.Array) -> jax.Array:
-        """The scores under one draw from the posterior."""
-        return self.scores(self.problem.posterior.sample(key, self.belief))
+    def draw(self, key: jax.Array, scale: float = 1) -> jax.Array:
+        """The scores under one draw from the posterior, `scale` times as far from its mean."""
+        return self.problem.posterior.score_draws(key, self.belief, self._scores, None, scale)
 
     def draws(self, key: jax.Array, count: int) -> jax.Array:
         """The scores under many draws, shaped (count, size)."""
-        return jax.vmap(self.scores)(self.problem.posterior.draws(key, self.belief, count))
+        return self.problem.posterior.score_draws(key, self.belief, self._scores, count)
 
     def law(self, key: jax.Array) -> ScoreLaw:
         """The scores' posterior `mean()`, `std()`, `upper(tail)` and `covariance_with(weights)`."""
-        return self.problem.posterior.scores(key, self.belief, self.scores)
+        return self.problem.posterior.scores(key, self.belief, self._scores)
 
     def restrict(self, scores: jax.Array) -> jax.Array:
         """The scores, with -inf for the arms that are not available."""
@@ -86,6 +89,10 @@ class Turn:
     def random(self, key: jax.Array) -> Choice:
         """An available action to explore with."""
         return self.actions.encoding.random(key, self.request)
+
+    @property
+    def _scores(self) -> RoundScores:
+        return RoundScores(self.problem.rewards, self.context, self.items)
 
 
 def require_finite(problem: Problem, policy: object, summary: str) -> None:

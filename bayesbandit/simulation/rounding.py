@@ -35,7 +35,8 @@ def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Proble
     """The problem in float32 if that changes nothing that matters, or else the problem itself."""
     with problem.precision():
         world = World(problem, truth, params)
-    if horizon > MOST_ROUNDS or in_float64() or not problem.actions.fits_float32:
+    fits = problem.actions.fits_float32 and problem.posterior.fits_float32
+    if horizon > MOST_ROUNDS or in_float64() or not fits:
         return problem
     if (narrow := problem.in_float32) is None:
         return problem

@@ -15,7 +15,7 @@ from bayesbandit.core.errors import ModelError
 from bayesbandit.core.precision import in_float64
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
-from bayesbandit.modeling.program import Program, innermost, takes_round
+from bayesbandit.modeling.program import innermost, takes_round
 from bayesbandit.problem import Problem
 
 Truth = Callable[..., Any] | Problem
@@ -90,7 +90,7 @@ def _as_built(truth: Problem, actions: ActionSpace) -> Model:
 
 def _check_unchanged(source: Problem) -> None:
     with source.precision():
-        if Program(source.model, source.traced.example).fingerprint != source.fingerprint:
+        if source.traced.retraced(source.model).fingerprint != source.fingerprint:
             raise ModelError(
                 "The truth's model has to be traced again, but something that it refers to has "
                 "changed since its Problem was built. Make each model in a function of its own."
@@ -104,6 +104,11 @@ def _check_covers(own: Contexts, needed: Contexts) -> None:
         specs = {name: f"{x.dtype.name}{[*x.shape] or ''}" for name, x in contexts.specs.items()}
         return str(specs) if contexts.named else next(iter(specs.values()))
 
+    if needed and own.fingerprint != needed.fingerprint:
+        raise ModelError(
+            "The truth's contexts are encoded otherwise than the problem's. Give both the same "
+            "bb.Features, or give the truth as a plain model function."
+        )
     for name, spec in needed.specs.items():
         found = own.specs.get(name) if own.named == needed.named else None
         fits = found is not None and found.shape == spec.shape

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
-KINDS = ("setup", "decision", "outcome", "table", "retired", "window", "note")
+KINDS = ("setup", "decision", "outcome", "table", "retired", "window", "note", "items")
 
 
 class Record(NamedTuple):
@@ -59,9 +59,13 @@ class Store(ABC):
     def pending(self, latest: float = math.inf) -> list[Record]:
         """The decisions that have no outcome, and were made by a time, oldest first."""
 
-    def places(self, kind: str) -> list[int]:
-        """The numbers of all the records of a kind, in order."""
-        return [seq for seq, record in enumerate(self.since(0), 1) if record.kind == kind]
+    def find_all(self, kind: str, ids: list[int]) -> dict[Any, Record]:
+        """The records of a kind that have any of some ids, by id."""
+        return {id: record for id in ids if (record := self.find(kind, id))}
+
+    def places(self, kind: str, after: int = 0) -> list[int]:
+        """The numbers of the records of a kind, in order, leaving out the log's first `after`."""
+        return [seq for seq, x in enumerate(self.since(after), after + 1) if x.kind == kind]
 
     def body(self, seq: int) -> dict[str, Any]:
         """The body of a record, by its number."""
@@ -84,6 +88,7 @@ class Store(ABC):
         """Release what the store holds open."""
 
 
-def to_json(value: Any) -> str:
-    """Strict JSON, in ASCII. NumPy's scalars become Python's."""
-    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=lambda x: x.item())
+to_json = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, default=lambda x: x.item()
+).encode
+"""Strict JSON, in ASCII. NumPy's scalars become Python's."""

@@ -16,14 +16,16 @@ class Decided(NamedTuple):
     time: float
     action: Any
     context: Any
-    available: np.ndarray | None
-    """Booleans over the labels; None for all that were not retired."""
+    available: Any
+    """Booleans over the labels, or the ids of items; None for all the arms not retired."""
     policy: str
     """The name of the policy's class."""
     memo: float
     """NaN if the floor made the choice, and not the policy."""
     propensity: float
     method: str
+    raw: dict[str, Any] | None = None
+    """Under `Features`, the row that the context was made from."""
 
     @property
     def deferred(self) -> bool:
@@ -48,6 +50,9 @@ class Outcome(NamedTuple):
     reward: float = math.nan
     decided: float = math.nan
     """The time of the decision that this settles."""
+    raw: dict[str, Any] | None = None
+    group: int = 1
+    """The number of outcomes, from this one on, that are learnt together."""
 
 
 class Batch(NamedTuple):
@@ -69,6 +74,10 @@ class Batch(NamedTuple):
     """The user's name for this load."""
     places: np.ndarray | None = None
     """A DataFrame's index of integers, unless it is 0, 1, 2... It tells which rows were learnt."""
+    raw: dict[str, list[Any]] | None = None
+    """Under `Features`, the columns that the contexts were made from."""
+    items: list[Any] | None = None
+    """Each row's item, since an encoded one has no id."""
 
 
 class Retired(NamedTuple):
@@ -79,7 +88,7 @@ class Retired(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """Settings: a `setup`, a `window` or a `note`."""
+    """Settings: a `setup`, a `window`, a `note`, or the features of some `items`."""
 
     kind: str
     body: dict[str, Any]

@@ -13,6 +13,8 @@ from bayesbandit.store import codec
 from bayesbandit.store.base import Record, Store
 from bayesbandit.store.events import Batch, Decided, Event, Outcome, address, encoded
 
+_MOST_REMEMBERED = 100_000
+
 
 class EventLog:
     """Reads the store at each use, so it holds what other agents wrote too.
@@ -25,6 +27,8 @@ class EventLog:
         if store.durable:
             codec.check_labels(problem)
         self.problem, self.store = problem, store
+        self._own: dict[Any, Decided] = {}
+        """Pending decisions that were made here, and so need no decoding."""
 
     def append(self, events: list[Event]) -> None:
         """Add events, inside the store's `writing`."""
@@ -36,8 +40,29 @@ class EventLog:
 
     def latest(self, id: int) -> Decided | Outcome | None:
         """The single outcome with this id, or else the decision."""
-        record = self.store.find("outcome", id) or self.store.find("decision", id)
-        return record and self._event(record)
+        if record := self.store.find("outcome", id):
+            return self._event(record)
+        return self._own.get(id) or (
+            (record := self.store.find("decision", id)) and self._event(record)
+        )
+
+    def all_latest(self, ids: list[int]) -> dict[int, Decided | Outcome]:
+        """`latest`, by id, for those of some ids that have any."""
+        records = self.store.find_all("outcome", ids)
+        unknown = [id for id in ids if id not in records and id not in self._own]
+        records |= self.store.find_all("decision", unknown)
+        own = {id: self._own[id] for id in ids if id in self._own}
+        return own | {id: self._event(record) for id, record in records.items()}
+
+    def committed(self, events: list[Any]) -> None:
+        """Take note of events that were appended here, and are now safe in the store."""
+        if len(self._own) > _MOST_REMEMBERED:
+            self._own.clear()
+        for event in events:
+            if isinstance(event, Decided):
+                self._own[event.id] = event
+            elif isinstance(event, Outcome):
+                self._own.pop(event.id, None)
 
     def pending(self, latest: float = math.inf) -> list[Decided]:
         """The decisions that have no outcome, and were made by a time, oldest first."""

@@ -9,6 +9,7 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -105,10 +106,14 @@ class SqliteStore(Store):
         rows = self._query(f"{_ROW} WHERE kind = ? AND id IS ? ORDER BY seq DESC LIMIT 1", kind, id)
         return self._record(*rows[0]) if rows else None
 
-    def places(self, kind: str) -> list[int]:
-        return [
-            seq for (seq,) in self._query("SELECT seq FROM log WHERE kind = ? ORDER BY 1", kind)
-        ]
+    def find_all(self, kind: str, ids: list[int]) -> dict[Any, Record]:
+        among = "id IN (SELECT value FROM json_each(?))"
+        rows = self._query(f"{_ROW} WHERE kind = ? AND {among}", kind, to_json(ids))
+        return {row[2]: self._record(*row) for row in rows}
+
+    def places(self, kind: str, after: int = 0) -> list[int]:
+        rows = self._query("SELECT seq FROM log WHERE kind = ? AND seq > ? ORDER BY 1", kind, after)
+        return [seq for (seq,) in rows]
 
     def pending(self, latest: float = math.inf) -> list[Record]:
         waiting = "kind = 'decision' AND id IN pending AND json_extract(body, '$.time') < ?"
@@ -136,10 +141,13 @@ class SqliteStore(Store):
                     self._query("PRAGMA wal_checkpoint(FULL)")
 
     def append(self, records: Iterable[Record]) -> None:
-        for seq, (kind, id, body) in enumerate(records, self.length() + 1):
-            text = to_json(body)
-            crc = _crc(seq, kind, id, text.encode())
-            self._query("INSERT INTO log VALUES (?, ?, ?, ?, ?)", seq, kind, id, crc, text)
+        def row(seq: int, record: Record) -> tuple[Any, ...]:
+            text = to_json(record.body)
+            return seq, *record[:2], _crc(seq, *record[:2], text.encode()), text
+
+        rows = starmap(row, enumerate(records, self.length() + 1))
+        with self._explained():
+            self._connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?)", rows)
 
     def snapshot(self, key: str) -> bytes | None:
         rows = self._query(

@@ -6,10 +6,12 @@ import sys
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
-from bayesbandit.cli import main
+from bayesbandit.cli import app, main
 
 EDGES = "from,to,time\na,b,1\nb,c,1\na,c,5\nc,a,1\nc,d,0\n"
 
@@ -166,3 +168,23 @@ def test_importing_is_light_and_sets_no_flag():
         "print(sorted({'arviz', 'cvxpy', 'matplotlib', 'networkx', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.slow
+def test_analyze_regresses_counts_on_users_from_several_files(tmp_path):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"offer": rng.choice(["a", "b"], 4000), "age": rng.uniform(20, 60, 4000)})
+    log["city"] = rng.choice([*"pqrstuvwxyz"], 4000)
+    rates = np.exp(1 + 0.02 * (log.age - 40) * np.where(log.offer == "a", 1, -1))
+    log["units"] = rng.poisson(rates)
+    log[:2000].to_csv(first := tmp_path / "1.csv", index=False)
+    log[2000:].rename(columns=str.upper).to_csv(second := tmp_path / "2.csv", sep=";", decimal=",")
+    flags = "--action offer --y units --family poisson --json --formula age+city".split()
+    result = CliRunner().invoke(app, ["analyze", str(first), str(second), *flags])
+    found = json.loads(result.stdout)
+    slopes = {x["parameter"]: x["mean"] for x in found["parameters"]}
+    gap = (slopes["weights[a, age]"] - slopes["weights[b, age]"]) / log.age.std()
+    assert (
+        found["outcomes"] == 4000 and abs(gap - 0.04) < 4 * 2 / (rates.sum() * log.age.var()) ** 0.5
+    )
+    assert all(abs(arm["probability_best"] - 0.5) < 0.1 for arm in found["arms"])

@@ -45,6 +45,11 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
     check_count("seed", seed, 0)
     check_number("level", level, 0.02, 0.5)
     problem, level, rng = agent.problem, float(level), np.random.default_rng(seed)
+    if problem.traced.contexts.sparse:
+        raise ModelError(
+            "check runs NUTS on every weight, and hashed words have too many. Check the same model "
+            "without text=, or judge this one on new rows with posterior.predict."
+        )
     belief, rows, dates, _, weighted = inspection.observations(agent)
     if rows is None:
         return Report(0, level)

@@ -57,6 +57,8 @@ def sampler(
             "Divergences mean that part of the posterior may be missed. Keep scales away from 0, "
             "and replace hard bounds that depend on parameters with smooth ones."
         )
+    elif distance > MOST_DISTANCE and problem.posterior.method == "approximate":
+        suggestion = "The agent's approximation is off. Use inference='mcmc'."
     elif distance > MOST_DISTANCE:
         suggestion = "The agent's posterior is off. Raise bb.SMC(particles=) or bb.SMC(max_moves=)."
     details = {"rhat": rhat, "ess": ess, "divergent": divergent, "distance": distance}

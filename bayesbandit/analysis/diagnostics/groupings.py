@@ -124,7 +124,10 @@ def _variable(feature: Feature) -> Variable:
 
 def _variables(problem: Problem, fit: Fit) -> Iterator[Variable]:
     model, actions, action = problem.traced, problem.actions, np.asarray(fit.given.action)
-    for name, column in model.contexts.unpack(fit.given.context).items():
+    if features := model.contexts.features:
+        pairs = zip(features.names, np.asarray(fit.given.context).T, strict=True)
+        yield from (Variable("context", f"the feature {name}", x) for name, x in pairs)
+    for name, column in {} if features else model.contexts.unpack(fit.given.context).items():
         what = f"the context's {name!r}" if model.contexts.named else "the context"
         yield from _elements("context", what, np.asarray(column))
     one_arm = actions.encoding.one_arm

@@ -70,7 +70,11 @@ class Replay:
         # Refitting NUTS after every row would take hours, and particles have the same target.
         # A tempered posterior's predictions would fail the tests even if the model were right.
         anew = problem.posterior.cost == Cost.REFIT or scaled_sites(self.model)
-        self.posterior = choose(Unscaled(self.model), "auto")[0] if anew else problem.posterior
+        self.posterior = (
+            choose(Unscaled(self.model), "auto", bool(problem.half_life))[0]
+            if anew
+            else problem.posterior
+        )
         self.likelihood: Any = likelihood_of(problem) if counted else None
         self.size = max(1, min(512, 2**20 // self.model.size(self.model.outcomes)))
         self.start = jax.jit(self.posterior.init, static_argnums=1)

@@ -2,6 +2,6 @@
 
 from bayesbandit.analysis.offline.estimates import evaluate
 from bayesbandit.analysis.offline.replaying import replay
-from bayesbandit.analysis.offline.stores import decisions
+from bayesbandit.analysis.offline.stores import decisions, items
 
-__all__ = ["decisions", "evaluate", "replay"]
+__all__ = ["decisions", "evaluate", "items", "replay"]

@@ -79,7 +79,14 @@ def evaluate(
             )
     if action is None or y is None or propensity is None:
         raise DataError("Name the log's columns with action=, y= and propensity=.")
-    if isinstance(target, Agent) and (specs := target.problem.traced.contexts.specs):
+    if isinstance(target, Agent) and not target.problem.actions.encoding.one_arm:
+        raise DataError(
+            "An agent as the target needs bb.Arms. Give its probability of each logged action."
+        )
+    encoder = target.problem.traced.contexts.features if isinstance(target, Agent) else None
+    if encoder is not None:
+        parts = parts or encoder.needed
+    elif isinstance(target, Agent) and (specs := target.problem.traced.contexts.specs):
         if settled is not None:
             parts = {name: x for name, x in settled.contexts.items() if name in specs} or None
         parts = context_columns(target.problem.traced, parts)
@@ -91,7 +98,10 @@ def evaluate(
     data = read_log(log, action=action, y=y, propensity=propensity, trials=trials, others=others)
     if isinstance(target, Agent):
         model = target.problem.traced
-        contexts = read_contexts(model, data.table, parts) if model.contexts else None
+        if encoder is not None:
+            contexts = encoder.encode(log if settled is None else settled.table_for(model))
+        else:
+            contexts = read_contexts(model, data.table, parts)[0] if model.contexts else None
         chances = agent_target(target, data, contexts, available)
         refuse_leakage(target, data, chances.action, contexts)
     else:

@@ -69,6 +69,12 @@ def replay(
         action, y = "action", list(outcomes) if len(outcomes) > 1 else "y"
         context = {k: v for k, v in settled.contexts.items() if k in problem.traced.contexts.specs}
         context = context or None
+        if problem.traced.contexts.features:
+            table = settled.table_for(problem.traced)
+            action, y = "logged action", y if len(outcomes) > 1 else "logged y"
+            log = table.join(log.drop(columns=table.columns, errors="ignore")).assign(
+                **{action: log["action"], "logged y": log["y"]}
+            )
     if action is None or y is None:
         raise DataError("Name the log's columns with action= and y=.")
     with problem.precision():

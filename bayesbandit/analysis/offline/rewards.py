@@ -6,34 +6,32 @@ import numpy as np
 from scipy import sparse
 
 from bayesbandit.analysis.offline.intervals import Terms
-from bayesbandit.analysis.offline.logs import Log, require
+from bayesbandit.analysis.offline.logs import Log
 from bayesbandit.analysis.offline.targets import TargetPolicy
-from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd
 from bayesbandit.data import InputTable
+from bayesbandit.data.features import columns
 
 _FOLDS = 5
 _MOST_CATEGORIES = 200
 
 
 def encode(table: InputTable, context: Sequence[str]) -> "sparse.csr_array":
-    """A constant, then standardised numbers and an indicator for each value of a text column."""
+    """A constant, then standardised numbers and an indicator for each value of a text column.
+
+    Free text and ids are left out. The estimate needs no right model, only right propensities.
+    """
     rows = np.arange(len(table))
     blocks = [sparse.csr_array(np.ones((len(table), 1)))]
     for column in context:
-        try:
-            values = table.numbers(column)
-        except DataError as error:
-            codes, distinct = table.labels(column)
-            if len(distinct) > _MOST_CATEGORIES:
-                raise DataError(
-                    f"{error} As categories, its {len(distinct)} values are more than the "
-                    f"{_MOST_CATEGORIES} that a context may have."
-                ) from None
+        kind = columns.kind_of(table, column)
+        values = columns.read(table, column, kind)
+        if kind is not columns.Category:
+            found = kind(column, values).encode(values)  # type: ignore[call-arg]
+            found = found[:, np.ptp(found, 0) > 0]
+            blocks.append(sparse.csr_array((found - found.mean(0)) / found.std(0)))
+        elif (codes := pd.factorize(values, use_na_sentinel=False)[0]).max() < _MOST_CATEGORIES:
             blocks.append(sparse.csr_array((np.ones(len(table)), (rows, codes))))
-            continue
-        require(table, column, np.isfinite(values), "finite")
-        if np.ptp(values) > 0:
-            blocks.append(sparse.csr_array(((values - values.mean()) / values.std())[:, None]))
     return sparse.hstack(blocks, format="csr")
 
 

@@ -12,7 +12,10 @@ from bayesbandit.core.errors import BanditWarning, DataError
 from bayesbandit.core.lazy import pd
 from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
-from bayesbandit.live.frames import decisions_frame, offers
+from bayesbandit.live.frames import decisions_frame, items_frame, offers
+from bayesbandit.modeling.contexts import Encoded
+from bayesbandit.modeling.model import Model
+from bayesbandit.numerics.trees import take
 from bayesbandit.store.base import Record
 from bayesbandit.store.opening import is_store, open_store
 
@@ -29,6 +32,11 @@ class Settled(NamedTuple):
     offers: list[frozenset[Any] | None]
     """On arms, those that each decision chose among."""
 
+    def table_for(self, model: Model) -> "pd.DataFrame":
+        """The raw columns of a model's `Features`. One that the log lacks is all gaps."""
+        found = {x: self.frame.get(f"context:{x}:0") for x in model.contexts.features.needed}
+        return pd.DataFrame(found, self.frame.index)
+
     @property
     def columns(self) -> list[str]:
         """All the columns of contexts."""
@@ -38,6 +46,14 @@ class Settled(NamedTuple):
 def decisions(store: Any) -> "pd.DataFrame":
     """The decisions in a store, as `Agent.decisions` gives them. No model is needed."""
     return decisions_frame(_records(store))
+
+
+def items(store: Any) -> "pd.DataFrame":
+    """The features of the items that an agent, or a store's, was offered, indexed by their ids.
+
+    An item has a new row when its features change. A row holds from the decision `since`.
+    """
+    return items_frame(inspection.records(store) if isinstance(store, Agent) else _records(store))
 
 
 def _records(store: Any) -> list[Record]:
@@ -55,7 +71,11 @@ def read_settled(log: Any) -> Settled | None:
     numbers: dict[str, Any] = {}
     if "context" in frame:
         rows = [x if isinstance(x, dict) else {"context": x} for x in frame["context"]]
-        for name in rows[-1]:
+        for name in dict.fromkeys(name for row in rows for name in row):
+            if not isinstance(next((x[name] for x in rows if x.get(name) is not None), 0), tuple):
+                contexts[name] = [f"context:{name}:0"]
+                numbers[contexts[name][0]] = [row.get(name) for row in rows]
+                continue
             if any(row.get(name) is None for row in rows):
                 continue
             values = np.array([np.ravel(row[name]) for row in rows], float)
@@ -100,7 +120,7 @@ def agent_target(agent: Agent, log: Log, contexts: Any, available: Any) -> Targe
     chances = np.array(
         [
             agent.probabilities(
-                jax.tree.map(lambda x, i=i: x[i], contexts),
+                contexts if contexts is None else Encoded(take(contexts, i)),
                 available=offers[i],
                 draws=int(count),
                 seed=int(i),

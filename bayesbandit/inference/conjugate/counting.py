@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.inference.base import NotConjugate, Part, Posterior, Score, need
+from bayesbandit.inference.base import NotProved, Part, Posterior, Score, need
 from bayesbandit.inference.selection import Selection, select
 from bayesbandit.modeling.forms import Form, analyse, tracked
 from bayesbandit.modeling.laws import Law
@@ -20,7 +20,7 @@ class Counting(Posterior):
         self.site, *others = part.parameters
         need(not others, f"{self.site!r} is tied to {', '.join(map(repr, others))}")
         for name in part.per_round:
-            raise NotConjugate(f"the per-round site {name!r} is not in an all-Gaussian model")
+            raise NotProved(f"the per-round site {name!r} is not in an all-Gaussian model")
         self.shape, self.size = model.sites[self.site].shape, model.size([self.site])
         self._argument = argument
         self.forms: dict[str, Form] = {}

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from bayesbandit.inference.conjugate.gaussian import Gaussian, gaussian_of, unflatten
+from bayesbandit.inference.conjugate.gaussian import ConjugateGaussian
+from bayesbandit.inference.gaussian import gaussian_of, unflatten
 from bayesbandit.modeling.laws import GaussianLaw
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import block_max, stored
@@ -42,7 +43,7 @@ class DenseState(NamedTuple):
     imprecise: jax.Array
 
 
-class DenseGaussian(Gaussian):
+class DenseGaussian(ConjugateGaussian):
     """An update costs (parameters)² for each observed element."""
 
     name = "dense Gaussian"

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.inference.base import Score, weights
-from bayesbandit.inference.conjugate.gaussian import Gaussian, NormalScores, gaussian_of
+from bayesbandit.inference.conjugate.gaussian import ConjugateGaussian
+from bayesbandit.inference.gaussian import NormalScores, gaussian_of
 from bayesbandit.inference.scores import KnownMean, ScoreLaw
 from bayesbandit.inference.selection import select
 from bayesbandit.modeling.laws import GaussianLaw
@@ -25,7 +26,7 @@ class DiagonalState(NamedTuple):
     shift: KahanSum
 
 
-class DiagonalGaussian(Gaussian):
+class DiagonalGaussian(ConjugateGaussian):
     """Time and memory are linear in the number of parameters."""
 
     name = "independent Gaussian"

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from bayesbandit.inference.base import NotConjugate, Part, Posterior, need
+from bayesbandit.inference.base import NotProved, Part, Posterior, need
 from bayesbandit.inference.conjugate.beta import Beta
 from bayesbandit.inference.conjugate.dense import DenseGaussian
 from bayesbandit.inference.conjugate.diagonal import DiagonalGaussian
 from bayesbandit.inference.conjugate.dirichlet import Dirichlet
 from bayesbandit.inference.conjugate.gamma import Gamma
-from bayesbandit.inference.conjugate.gaussian import prove
 from bayesbandit.inference.conjugate.variance import UnknownVariance
+from bayesbandit.inference.gaussian import prove
 from bayesbandit.modeling.model import Model
 
 
@@ -29,9 +29,9 @@ def part_of(model: Model, names: set[str]) -> Part:
 
 
 def exact(model: Model, part: Part) -> Posterior:
-    """The exact posterior of a part, or `NotConjugate` with the reason."""
+    """The exact posterior of a part, or `NotProved` with the reason."""
     for name in part.factors:
-        raise NotConjugate(f"{name!r} is a factor or an extra observation")
+        raise NotProved(f"{name!r} is a factor or an extra observation")
     for name in part.outcomes:
         need(not model.sites[name].scaled, f"the density of {name!r} is scaled")
     first = part.parameters[0]

@@ -12,7 +12,8 @@ from bayesbandit.inference.base import Moments, Part, Posterior, Score, because,
 from bayesbandit.inference.conjugate.dense import DenseGaussian
 from bayesbandit.inference.conjugate.diagonal import DiagonalGaussian
 from bayesbandit.inference.conjugate.gamma import gamma_moments
-from bayesbandit.inference.conjugate.gaussian import Gaussian, gaussian_of, is_log, prove
+from bayesbandit.inference.conjugate.gaussian import ConjugateGaussian
+from bayesbandit.inference.gaussian import gaussian_of, is_log, prove
 from bayesbandit.inference.scores import KnownMean, ScoreLaw
 from bayesbandit.inference.selection import Selection, select
 from bayesbandit.modeling.forms import Form, analyse, tracked
@@ -49,7 +50,7 @@ class UnknownVariance(Posterior):
             need(not proof.obstacle, f"{site!r} holds several variances, and {proof.obstacle}")
             need(len(rest.parameters) <= 1, f"{site!r} holds variances for several sites")
         family = DenseGaussian if proof.obstacle else DiagonalGaussian
-        self.gaussian: Gaussian = family(model, rest, proof, {site: np.ones(self.shape)})  # type: ignore[dict-item]
+        self.gaussian: ConjugateGaussian = family(model, rest, proof, {site: np.ones(self.shape)})  # type: ignore[dict-item]
         self.advice = self.gaussian.advice
 
     def _prove_scales(self, rest: Part) -> dict[str, Form]:

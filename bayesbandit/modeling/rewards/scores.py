@@ -1,6 +1,7 @@
 """The reward of a round, its expectation, and the scores from which the best action is found."""
 
 import warnings
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import jax
@@ -80,16 +81,19 @@ class Rewards:
             raise ModelError(self.unusable)
         return self._terms(parameters, given).sum()
 
-    def scores(self, parameters: Values, context: object = None, t: object = 1) -> jax.Array:
-        """The expected reward of each arm, or what each edge or coordinate adds to it."""
+    def scores(
+        self, parameters: Values, context: object = None, t: object = 1, items: object = None
+    ) -> jax.Array:
+        """The expected reward of each arm or item, or what each edge or coordinate adds to it."""
         if self.unusable:
             raise ModelError(self.unusable)
         if self.ranking:
             return self.ranking.scores(parameters, context, t)
         if self._encoding.linear:
             return self._slopes(parameters, Given(self.model.example.action, context, t))
-        return jax.vmap(lambda arm: self.expected(parameters, Given(arm, context, t)))(
-            np.arange(self.model.actions.size)
+        actions = self._encoding.each(items)
+        return jax.vmap(lambda action: self.expected(parameters, Given(action, context, t)))(
+            actions
         )
 
     @cached_property
@@ -107,7 +111,7 @@ class Rewards:
             if self.method != METHODS[0]
             else f"{source}, in closed form"
         )
-        if self._encoding.one_arm:
+        if self._encoding.one_score:
             return text
         if not self.ranking:
             return f"{text}; affine in the action: proved"
@@ -201,3 +205,15 @@ class Rewards:
             if name in self.model.sites:
                 return self._site(name, values, given)
         return values[self.model.outcomes[0]].astype(float)
+
+
+@dataclass(frozen=True)
+class RoundScores:
+    """From parameters to the scores of one decision. A posterior may know a shorter way."""
+
+    rewards: Rewards
+    context: object
+    items: object
+
+    def __call__(self, parameters: Values) -> jax.Array:
+        return self.rewards.scores(parameters, self.context, 1, self.items)

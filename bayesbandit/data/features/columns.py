@@ -1,0 +1,187 @@
+"""The kinds of column: how each is read, and which features it gives.
+
+A column's *values* are an array with an entry for each row: floats with NaN for a gap, or objects.
+"""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bayesbandit.core.errors import DataError
+from bayesbandit.core.lazy import pd
+from bayesbandit.data.labels import plain
+from bayesbandit.data.tables import InputTable
+
+MOST_CATEGORIES = 1000
+_DAY, _WEEKDAYS = 86_400, "Thu Fri Sat Sun Mon Tue Wed".split()
+
+
+class Block(ABC):
+    """Some features that are fitted to example values."""
+
+    names: list[str]
+
+    @abstractmethod
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """Shaped (rows, features)."""
+
+
+class Number(Block):
+    """Standardised, unless always 0 or 1. A gap is the mean, flagged if the examples have any."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        seen = values[~np.isnan(values)]
+        self.centre, self.scale, self.flagged = 0.0, 1.0, len(seen) < len(values)
+        if not np.isin(seen, (0, 1)).all():
+            self.centre = float(seen.mean())
+            self.scale = float(seen.std()) if np.ptp(seen) else max(abs(self.centre), 1.0)
+        self.filler = float(seen.mean() - self.centre) / self.scale if len(seen) else 0.0
+        self.names = [name, *[f"{name}[gap]"] * self.flagged]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        gaps = np.isnan(values)
+        scaled = np.where(gaps, self.filler, (values - self.centre) / self.scale)
+        return np.stack([scaled, gaps], 1) if self.flagged else scaled[:, None]
+
+
+class Category(Block):
+    """One feature for each value in the examples, whatever its case and spacing."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        spellings: dict[str, Any] = {}
+        for value in (distinct := pd.unique(values).tolist()):
+            spellings.setdefault(_key(value), value)
+        if len(spellings) > MOST_CATEGORIES:
+            raise DataError(
+                f"The column {name!r} has {len(spellings):,} different values, over the limit of "
+                f"{MOST_CATEGORIES:,} categories. If it identifies rows, leave it out. If it holds "
+                f"words or many codes, give text=[{name!r}]."
+            )
+        self._keys = {key: place for place, key in enumerate(sorted(spellings))}
+        self._places = {x: self._keys[_key(x)] for x in distinct if not is_gap(x)}
+        self.names = [f"{name}[{spellings[key] if key else 'gap'}]" for key in self._keys]
+
+    def place(self, value: Any) -> int | None:
+        """A value's feature, if it has one."""
+        place = self._places.get(value)
+        return self._keys.get(_key(value)) if place is None else place
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        codes, distinct = pd.factorize(values)
+        places = np.array([*map(self.place, distinct.tolist()), self.place(None)], float)[codes]
+        return places[:, None] == np.arange(len(self.names))
+
+
+class Date(Block):
+    """A trend that ends with the examples, the weekday, and the time of year and of day."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        seen = values[~np.isnan(values)]
+        self._ends, self._trend = (seen.min(), seen.max()), Number(name, values)
+        cycles = {"year": 365.2425 * _DAY} if np.ptp(seen) >= 360 * _DAY else {}
+        cycles |= {"day": _DAY} if np.ptp(seen % _DAY) else {}
+        self._periods = np.array([*cycles.values()])
+        waves = [f"{wave} {cycle}" for wave in ("sin", "cos") for cycle in cycles]
+        self.names = self._trend.names + [f"{name}[{x}]" for x in (*_WEEKDAYS, *waves)]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        angles = 2 * np.pi * values[:, None] / self._periods
+        weekdays = (values // _DAY % 7)[:, None] == np.arange(7)
+        parts = (
+            self._trend.encode(values.clip(*self._ends)),
+            weekdays,
+            np.sin(angles),
+            np.cos(angles),
+        )
+        return np.nan_to_num(np.hstack(parts))
+
+
+def kind_of(table: InputTable, name: str) -> type[Block]:
+    """Text counts as numbers or dates only if all of it is. Codes such as 007 are categories."""
+    cells = table.cells(name)
+    if cells.dtype.kind in "biuf":
+        return Number
+    if cells.dtype == "category":
+        return Category
+    filled = [x for x in read(table, name, Category).tolist() if not is_gap(x)]
+    if filled and all(isinstance(x, date) or _DATE.match(str(x)) for x in filled):
+        return Date
+    texts = {x for x in filled if isinstance(x, str) and x.lower() not in ("na", "n/a", "null")}
+    if all(re.search(r"\d", x) and not re.match(r"0\d", x) for x in texts):
+        with suppress(DataError):
+            table.numbers(name, allow_blank=True)
+            return Number
+    return Category
+
+
+_DATE = re.compile(r"\s*(\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4})(\W|T|$)")
+
+
+def read(table: InputTable, name: str, kind: type[Block]) -> np.ndarray:
+    """A column's values. `DataError` names the first row that does not suit the kind."""
+    if kind is Number:
+        values = table.numbers(name, allow_blank=True)
+        if (wild := np.isinf(values)).any():
+            raise table.fault(name)(int(wild.argmax()), "is infinite")
+        return values
+    if kind is Date:
+        return table.seconds(name, allow_blank=True)
+    values = table.cells(name).to_numpy(object)
+    try:
+        pd.unique(values)
+    except TypeError:
+        row = next(i for i, x in enumerate(values) if x.__hash__ is None)
+        raise table.fault(name)(row, "holds several values, not one") from None
+    return values
+
+
+def recorded(value: Any) -> Any:
+    """A cell as a log keeps it: a number, text, a boolean or None."""
+    if type(value) in (str, int, bool):
+        return value
+    if is_gap(value):
+        return None
+    if isinstance(value, np.bool_ | Real):
+        return value.item() if isinstance(value, np.generic) else float(value)
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def all_recorded(values: np.ndarray, kind: type[Block]) -> list[Any]:
+    """`recorded` of a column's values."""
+    if kind is Date:
+        return [x if (x := recorded(t)) is None else _spelt(x) for t in values.tolist()]
+    if kind is Number:
+        whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2**53
+        return (
+            values.astype(int).tolist()
+            if whole
+            else [x if x == x else None for x in values.tolist()]
+        )
+    codes, distinct = pd.factorize(values)
+    return np.array([*map(recorded, distinct), None], object)[codes].tolist()
+
+
+def is_gap(value: Any) -> bool:
+    """Whether a cell is empty."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (
+        math.isnan(value) if isinstance(value, Real) else pd.isna(value) is True
+    )
+
+
+def _spelt(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+def _key(value: Any) -> str:
+    if is_gap(value):
+        return ""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return plain(str(int(value) if whole else value)) or "."

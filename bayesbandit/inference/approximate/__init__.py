@@ -1,0 +1,1 @@
+"""Posteriors that are close to the true one, at a bounded cost."""
