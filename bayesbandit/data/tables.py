@@ -1,5 +1,6 @@
 """The one reader of tables: logs and edge lists, from text, workbooks, Parquet or a DataFrame."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -126,6 +127,13 @@ class InputTable:
         if len(rows := np.flatnonzero(filled)):
             values[rows] = seconds(cells.iloc[rows], lambda i, cause: fault(int(rows[i]), cause))
         return values
+
+    def below(self, column: str, example: str) -> "InputTable":
+        """One column, with an example above its first row to settle how its text is read."""
+        twin, cells = copy.copy(self), self._cells[column]
+        twin._index = self._index[:1].append(self._index)
+        twin._cells = {column: pd.Series([example, *cells], name=cells.name, dtype=object)}
+        return twin
 
     def cells(self, column: str) -> "pd.Series":
         """A column as it was given."""

@@ -226,7 +226,11 @@ class Agent:
                         id, latest.get(id) if known else None, value, None, time
                     )
                 except DataError as error:
-                    raise DataError(f"The outcome for id {id!r}: {error}") from None
+                    if any(x.id == id for x in new):
+                        raise DataError(
+                            f"The id {id} is listed twice, with two outcomes."
+                        ) from None
+                    raise DataError(f"The outcome for id {id}: {error}") from None
                 if outcome:
                     latest[id] = outcome
                     new.append(outcome)

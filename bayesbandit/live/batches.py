@@ -16,6 +16,8 @@ def paired(ids: Any, y: Any) -> tuple[list[Any], list[Any]]:
             f"ids must list the decisions' ids, such as made.id, not {type(ids).__name__}."
         )
     if isinstance(y, Mapping):
+        if not all(isinstance(name, str) for name in y):
+            raise DataError("y lists an outcome for each id, in order. A dict is by outcome site.")
         columns = {name: paired(ids, values)[1] for name, values in y.items()}
         y = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     indexed = isinstance(ids, pd.Series) and isinstance(y, pd.Series | pd.DataFrame)

@@ -92,7 +92,7 @@ class EventLog:
         """The error for an event that the problem cannot have produced."""
         return DataError(
             f"{self.store.name} does not fit this problem, at id {id}: {error} Use a problem that "
-            "has every action in the log, and retire arms instead of removing them."
+            "reads every action and context in the log, and retire arms instead of removing them."
         )
 
     def _record(self, event: Event) -> Record:

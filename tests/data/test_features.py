@@ -134,3 +134,53 @@ def test_mistakes_in_setting_up_are_named():
         bb.Features(pd.DataFrame({"user": [f"u{i}" for i in range(2000)]}))
     with pytest.raises(bb.DataError, match="no column 'age'"):
         ENCODINGS[0].encode({"agee": 3})
+
+
+@pytest.mark.parametrize(
+    "term", ["I(age > np.median(age))", "I(age - np.mean(age))", "I(age / age.max())"]
+)
+def test_a_term_that_looks_at_other_rows_is_refused(term):
+    with pytest.raises(bb.ModelError, match="depends on other rows"):
+        bb.Features(USERS, term)
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["13/01/2024", "01/02/2024", "25/03/2024"], pd.Timestamp("2024-02-01")),
+        (["01/13/2024", "01/02/2024", "03/25/2024"], pd.Timestamp("2024-01-02")),
+        (["13,250.5", "1,500", "950"], 1500),
+        (pd.to_timedelta([1, 2, 7], "h"), 7200),
+    ],
+)
+def test_one_row_is_read_as_the_examples_were(cells, meant):
+    features = bb.Features(table := pd.DataFrame({"x": cells}))
+    for row in (table.iloc[1], {"x": meant}):
+        np.testing.assert_allclose(features.encode(row), features.encode(table)[1])
+
+
+def test_a_later_date_in_the_other_order_is_refused():
+    features = bb.Features(pd.DataFrame({"x": ["13/01/2024", "01/02/2024"]}))
+    with pytest.raises(bb.DataError, match="another order"):
+        features.encode({"x": "02/13/2024"})
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [([*map(str, range(1, 200)), "?"], r"row 199.*'\?'"), (["1,500", "2,500", "950"], "ambiguous")],
+)
+def test_numbers_with_a_slip_do_not_become_categories(cells, cause):
+    with pytest.raises(bb.DataError, match=cause):
+        bb.Features(pd.DataFrame({"x": cells}))
+
+
+@pytest.mark.parametrize(("cells", "later"), [(["No", "Yes"], True), (["01002", "02139"], 2139)])
+def test_a_category_is_known_in_another_type(cells, later):
+    assert bb.Features(pd.DataFrame({"x": cells})).encode({"x": later}).tolist() == [0, 1]
+
+
+def test_an_absurd_number_is_refused():
+    features = bb.Features(USERS[["age"]])
+    for rows in ({"age": 1e200}, pd.DataFrame({"age": [30, 1e200]})):
+        with pytest.raises(bb.DataError, match=r"age is 1e\+200"):
+            features.encode(rows)

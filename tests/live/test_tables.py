@@ -268,3 +268,15 @@ def test_candidates_work_with_the_rest():
             agent.select(user, available=items)
     regret = bb.simulate(news(), bb.Thompson(), horizon=300, runs=8).regret[0]
     assert 0 <= regret[-50:].mean() < regret[:20].mean() / 2
+
+
+def test_a_context_that_would_overflow_is_refused():
+    problem = bb.Problem(
+        bb.models.logistic(np.eye(2)), bb.Arms(2), contexts=np.eye(2), inference=bb.EP()
+    )
+    agent, wild = bb.Agent(problem, bb.Thompson()), pd.DataFrame({"arm": [0], "y": 1, "a": 1e200})
+    with pytest.raises(bb.DataError, match="overflow"):
+        agent.update(0, 1, [1e200, 0])
+    with pytest.raises(bb.DataError, match="overflow"):
+        agent.update_from(wild.assign(b=0), action="arm", y="y", context=["a", "b"])
+    assert not any(x.any() for x in agent.posterior.mean().values())

@@ -6,8 +6,7 @@ A column's *values* are an array with an entry for each row: floats with NaN for
 import math
 import re
 from abc import ABC, abstractmethod
-from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from numbers import Real
 from typing import Any
 
@@ -15,11 +14,23 @@ import numpy as np
 
 from bayesbandit.core.errors import DataError
 from bayesbandit.core.lazy import pd
-from bayesbandit.data.labels import plain
+from bayesbandit.data.labels import NUMBER, plain
 from bayesbandit.data.tables import InputTable
 
 MOST_CATEGORIES = 1000
+FARTHEST = 1e8
+"""The standard deviations from the examples at which a number is surely a mistake."""
+_MANY = 20
+_ANSWERS = {"true": "yes", "false": "no"}
 _DAY, _WEEKDAYS = 86_400, "Thu Fri Sat Sun Mon Tue Wed".split()
+
+
+class UndefinedError(DataError):
+    """A feature has no usable value in a `row`."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
 
 
 class Block(ABC):
@@ -47,6 +58,9 @@ class Number(Block):
     def encode(self, values: np.ndarray) -> np.ndarray:
         gaps = np.isnan(values)
         scaled = np.where(gaps, self.filler, (values - self.centre) / self.scale)
+        if (wild := np.abs(scaled) > FARTHEST).any():
+            cause = f"{self.names[0]} is {values[wild][0]:g}, which is far beyond the examples"
+            raise UndefinedError(int(wild.argmax()), f"{cause}: over {FARTHEST:,.0f} deviations.")
         return np.stack([scaled, gaps], 1) if self.flagged else scaled[:, None]
 
 
@@ -64,13 +78,16 @@ class Category(Block):
                 f"words or many codes, give text=[{name!r}]."
             )
         self._keys = {key: place for place, key in enumerate(sorted(spellings))}
+        # A reader of files may have made the code 007 a number.
+        codes = {key.lstrip("0"): place for key, place in self._keys.items() if key.isdecimal()}
+        self._keys_or_codes = codes | self._keys
         self._places = {x: self._keys[_key(x)] for x in distinct if not is_gap(x)}
         self.names = [f"{name}[{spellings[key] if key else 'gap'}]" for key in self._keys]
 
     def place(self, value: Any) -> int | None:
         """A value's feature, if it has one."""
         place = self._places.get(value)
-        return self._keys.get(_key(value)) if place is None else place
+        return self._keys_or_codes.get(_key(value)) if place is None else place
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         codes, distinct = pd.factorize(values)
@@ -105,7 +122,7 @@ class Date(Block):
 def kind_of(table: InputTable, name: str) -> type[Block]:
     """Text counts as numbers or dates only if all of it is. Codes such as 007 are categories."""
     cells = table.cells(name)
-    if cells.dtype.kind in "biuf":
+    if cells.dtype.kind in "biufm":
         return Number
     if cells.dtype == "category":
         return Category
@@ -113,26 +130,61 @@ def kind_of(table: InputTable, name: str) -> type[Block]:
     if filled and all(isinstance(x, date) or _DATE.match(str(x)) for x in filled):
         return Date
     texts = {x for x in filled if isinstance(x, str) and x.lower() not in ("na", "n/a", "null")}
-    if all(re.search(r"\d", x) and not re.match(r"0\d", x) for x in texts):
-        with suppress(DataError):
-            table.numbers(name, allow_blank=True)
+    if any(re.match(r"0\d", x) for x in texts):
+        return Category
+    spelt = sum(any(re.fullmatch(x, text.strip()) for x in NUMBER.values()) for text in texts)
+    spelt += len({*filled} - texts)
+    try:
+        if spelt >= _MANY or all(re.search(r"\d", x) for x in texts):
+            read(table, name, Number)
             return Number
+    except DataError as error:
+        if spelt >= 0.9 * len({*filled}):
+            raise DataError(
+                f"{error} If the column holds codes, make it a pandas category."
+            ) from None
     return Category
+
+
+def telling(table: InputTable, name: str, kind: type[Block]) -> str | None:
+    """An example that shows the order of day and month, or the decimal mark, if any is needed."""
+    if kind is Category or table.cells(name).dtype.kind != "O":
+        return None
+    for text in (x for x in table.cells(name).drop_duplicates() if isinstance(x, str)):
+        if kind is Date and (found := re.match(r"\s*(\d\d?)[./-](\d\d?)[./-]", text)):
+            if max(map(int, found.groups())) > 12:
+                return text
+        elif kind is Number and sum(bool(re.fullmatch(x, text)) for x in NUMBER.values()) == 1:
+            return text
+    return None
 
 
 _DATE = re.compile(r"\s*(\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4})(\W|T|$)")
 
 
-def read(table: InputTable, name: str, kind: type[Block]) -> np.ndarray:
-    """A column's values. `DataError` names the first row that does not suit the kind."""
+def read(table: InputTable, name: str, kind: type[Block], example: str | None = None) -> np.ndarray:
+    """A column's values. `DataError` names the first row that does not suit the kind.
+
+    `example` is the `telling` one, which says how to read text.
+    """
+    cells = table.cells(name)
+    example = example if cells.dtype.kind == "O" and len(cells) else None
     if kind is Number:
-        values = table.numbers(name, allow_blank=True)
+        if cells.dtype.kind == "m" or pd.api.types.infer_dtype(cells) == "timedelta":
+            return pd.to_timedelta(cells).dt.total_seconds().to_numpy(float)
+        try:
+            values = table.numbers(name, allow_blank=True)
+        except DataError as error:
+            if example is None or "is ambiguous" not in str(error):
+                raise
+            values = table.below(name, example).numbers(name, allow_blank=True)[1:]
         if (wild := np.isinf(values)).any():
             raise table.fault(name)(int(wild.argmax()), "is infinite")
         return values
     if kind is Date:
-        return table.seconds(name, allow_blank=True)
-    values = table.cells(name).to_numpy(object)
+        shown = table if example is None else table.below(name, example)
+        return shown.seconds(name, allow_blank=True)[len(shown) - len(table) :]
+    values = cells.to_numpy(object)
     try:
         pd.unique(values)
     except TypeError:
@@ -147,6 +199,8 @@ def recorded(value: Any) -> Any:
         return value
     if is_gap(value):
         return None
+    if isinstance(value, timedelta | np.timedelta64):
+        return pd.Timedelta(value).total_seconds()
     if isinstance(value, np.bool_ | Real):
         return value.item() if isinstance(value, np.generic) else float(value)
     return value.isoformat() if isinstance(value, date) else str(value)
@@ -184,4 +238,5 @@ def _key(value: Any) -> str:
     if is_gap(value):
         return ""
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return plain(str(int(value) if whole else value)) or "."
+    key = plain(str(int(value) if whole else value)) or "."
+    return _ANSWERS.get(key, key)

@@ -15,8 +15,8 @@ from bayesbandit.core.checks import check_count
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.core.lazy import pd
 from bayesbandit.data.features import columns
-from bayesbandit.data.features.columns import Block, Category, Number
-from bayesbandit.data.features.formulas import Expression, UndefinedError, terms_of
+from bayesbandit.data.features.columns import Block, Category, Number, UndefinedError
+from bayesbandit.data.features.formulas import Expression, terms_of
 from bayesbandit.data.features.words import hashed
 from bayesbandit.data.sparse import SparseRow
 from bayesbandit.data.tables import InputTable, read_table
@@ -82,6 +82,7 @@ class Features:
         self._kinds = {
             x: Category if x in self.text else columns.kind_of(cells, x) for x in self.needed
         }
+        self._telling = {x: columns.telling(cells, x, kind) for x, kind in self._kinds.items()}
         values = self._values(cells)
         try:
             self._blocks = {
@@ -183,7 +184,9 @@ class Features:
         return [":".join(parts) for names in each for parts in product(*names)]
 
     def _values(self, table: InputTable) -> Values:
-        return {name: columns.read(table, name, kind) for name, kind in self._kinds.items()}
+        return {
+            x: columns.read(table, x, self._kinds[x], like) for x, like in self._telling.items()
+        }
 
     def _term(self, term: tuple[str, ...], values: Values, known: Values) -> np.ndarray:
         for name in term:
@@ -228,7 +231,7 @@ class Features:
             if numbers.dtype.kind not in "biuf":
                 numbers = np.array([_number(raw[name]) for name in self._numbers])
             x[self._places] = (numbers - self._centres) / self._scales
-            for name in () if math.isfinite(x.sum()) else self._numbers:
+            for name in () if np.abs(x).max() < columns.FARTHEST else self._numbers:
                 encoded = self._blocks[name].encode(np.array([_number(raw[name])]))[0]
                 x[self._numbers[name] : self._numbers[name] + len(encoded)] = encoded
         for name, block, start in self._categories:
@@ -271,7 +274,11 @@ def _single(cell: Any, kind: type[Block]) -> np.ndarray:
 def _settings(fitted: Any) -> Any:
     """The numbers that were learnt from the examples."""
     if isinstance(fitted, Block | Expression):
-        return [_settings(x) for name, x in vars(fitted).items() if name != "_places"]
+        return [
+            _settings(x)
+            for name, x in vars(fitted).items()
+            if name not in ("_places", "_keys_or_codes")
+        ]
     if isinstance(fitted, dict):
         return [_settings(x) for name, x in fitted.items() if name != "spline"]
     if isinstance(fitted, list | tuple | np.ndarray):

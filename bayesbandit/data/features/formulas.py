@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from bayesbandit.core.errors import DataError, ModelError
-from bayesbandit.data.features.columns import Block, Category, Number
+from bayesbandit.core.errors import ModelError
+from bayesbandit.data.features.columns import Block, Category, Number, UndefinedError
 from bayesbandit.data.files import one_line
 
 _FUNCTIONS = {"np": np, "I": np.asarray, "C": np.asarray, "abs": np.abs}
@@ -66,6 +66,9 @@ class Expression:
     def fit(self, values: dict[str, np.ndarray]) -> Block:
         """What turns the expression's values into features."""
         found = self(values)
+        self._check_by_row(values, found)
+        if self.text.startswith("C(") and found.dtype.kind == "f" and (abs(found) >= 2**53).any():
+            raise ModelError(f"{self.text} has codes too long for floats. Give them as text.")
         if self.text.startswith("C(") or found.dtype.kind not in "biuf":
             return Category(self.text, found)
         return Number(self.text, found) if found.ndim == 1 else _Basis(self.text, found)
@@ -88,6 +91,24 @@ class Expression:
             raise UndefinedError(int(wild.argmax()), f"{self.text} is infinite or undefined.")
         return found.astype(float)
 
+    def _check_by_row(self, values: dict[str, np.ndarray], found: np.ndarray) -> None:
+        """A user's features must not depend on who else is in the batch."""
+        ranked = np.argsort(found.reshape(len(found), -1)[:, 0].astype(str))
+        for row in np.unique(ranked[np.linspace(0, len(found) - 1, 12).astype(int)]).tolist():
+            try:
+                alone = self({name: values[name][[row]] for name in self.columns})[0]
+                close = partial(np.allclose, rtol=1e-6, atol=1e-9, equal_nan=True)
+                same = str(alone) == str(found[row]) or (
+                    found.dtype.kind == "f" and close(alone, found[row])
+                )
+            except (UndefinedError, IndexError):
+                same = False
+            if not same:
+                raise ModelError(
+                    f"{self.text} depends on other rows, so a user's features would depend on who "
+                    "else is in the batch. Write the statistic as a number, or use center or scale."
+                )
+
     def _transform(self, name: str, calls: Any, x: np.ndarray, *args: Any, **settings: Any) -> Any:
         place, seen = next(calls), ~np.isnan(x)
         if place == len(self._states):
@@ -108,14 +129,6 @@ class Expression:
         whole = np.full((len(x), *found.shape[1:]), np.nan)
         whole[seen] = found[: seen.sum()]
         return whole
-
-
-class UndefinedError(DataError):
-    """An expression has no value in a `row`."""
-
-    def __init__(self, row: int, cause: str) -> None:
-        super().__init__(cause)
-        self.row = row
 
 
 class _Basis(Block):

@@ -23,7 +23,7 @@ from bayesbandit.inference.approximate.records import (
 )
 from bayesbandit.inference.approximate.scores import PredictorScores, follows_predictor, reward_of
 from bayesbandit.inference.approximate.sparse import Diagonal
-from bayesbandit.inference.base import Cost, Part, Score, pad
+from bayesbandit.inference.base import IMPOSSIBLE, Cost, Part, Score, pad
 from bayesbandit.inference.gaussian import Gaussian, Proof
 from bayesbandit.inference.scores import SampledScores, ScoreLaw
 from bayesbandit.modeling.model import Model, Row
@@ -34,6 +34,7 @@ from bayesbandit.numerics.trees import take
 
 _UNCONVERGED = "unconverged_refits"
 _FIRST_REFIT, _SPENT = 8.0, 1e-3
+_LARGEST = 1e15
 _CHUNK, _PAGE, _STAGE = 256, 2048, 7
 
 
@@ -55,6 +56,7 @@ class Meter(NamedTuple):
     age: Any
     due: Any
     failures: Any
+    overflows: Any
 
 
 class EPState(NamedTuple):
@@ -71,7 +73,8 @@ class Propagation(Gaussian):
     name, method, keeps_rows, cost, fits_float32 = "EP", "approximate", True, Cost.FILTER, False
     advice: Mapping[str, str] = {
         _UNCONVERGED: "Expectation propagation did not converge. Standardise the features, narrow "
-        "the prior, or use inference='mcmc'."
+        "the prior, or use inference='mcmc'.",
+        IMPOSSIBLE: f"A feature is over {_LARGEST:g}, which would overflow. Check the context.",
     }
 
     def __init__(self, model: Model, part: Part, forgets: bool) -> None:
@@ -103,6 +106,7 @@ class Propagation(Gaussian):
     def update(self, key: jax.Array, state: EPState, rows: Row, fade: Any = None) -> EPState:
         fit, meter = self._faded(state.fit, state.meter, fade)
         new = jax.vmap(self._record)(rows).at[:, AGE].set(Meter(*meter).age)
+        meter, new = self._screened(meter, new)
         (fit, meter), kept = self._filter_all(fit, meter, new, len(new)), state.records.plus(new)
 
         def refit(old: Any, records: jax.Array) -> Any:
@@ -117,6 +121,7 @@ class Propagation(Gaussian):
     def step(self, key: jax.Array, state: EPState, rows: Row, fade: Any = None) -> EPState:
         fit, meter = self._faded(state.fit, state.meter, fade)
         record = self._record(take(rows, 0)).at[AGE].set(Meter(*meter).age)
+        meter, [record] = self._screened(meter, record[None])
         change, meter = self._filter(fit, meter, record)
         return EPState(change, meter, jnp.append(record, Meter(*meter).due))
 
@@ -134,6 +139,8 @@ class Propagation(Gaussian):
         chunks = (pad(take(rows, slice(i, i + size)), size) for i in range(0, count, size))
         new = np.concatenate([np.zeros((0, self._width)), *map(self._records, chunks)])
         new[:, AGE] = Meter(*np.asarray(state.meter)).age
+        if not (np.abs(new[:, KNOWN:]) < _LARGEST).all():
+            return state._replace(meter=self._screened(state.meter, new)[0])
         return self._added(state, new[new[:, WEIGHT] > 0])
 
     def saved(self, state: EPState) -> EPState:
@@ -163,7 +170,8 @@ class Propagation(Gaussian):
         return draws if count else draws[0]
 
     def troubles(self, state: EPState) -> dict[str, jax.Array]:
-        return {_UNCONVERGED: Meter(*state.meter).failures.astype(int)}
+        meter = Meter(*state.meter.astype(int))
+        return {_UNCONVERGED: meter.failures, IMPOSSIBLE: meter.overflows}
 
     def footprint(self, rows: int) -> int:
         return 6 * self.covariance.size + rows * self._width
@@ -185,6 +193,11 @@ class Propagation(Gaussian):
         record = jnp.concatenate([first, self.predictor.known(row.given), features])
         return jnp.where(record[WEIGHT] > 0, record, 0)
 
+    def _screened(self, meter: Any, records: Any) -> tuple[jax.Array, jax.Array]:
+        """Count the records that would overflow the arithmetic, and blank them."""
+        sound = (jnp.abs(records[:, KNOWN:]) < _LARGEST).all(1, keepdims=True)
+        return jnp.asarray(meter).at[-1].add((~sound).sum()), jnp.where(sound, records, 0)
+
     def _has_grown(self, meter: Meter) -> Any:
         return (meter.added >= self.covariance.growth * meter.settled) & (
             meter.added >= _FIRST_REFIT
@@ -193,10 +206,10 @@ class Propagation(Gaussian):
     def _faded(self, fit: Any, vector: jax.Array, fade: Any) -> tuple[Any, jax.Array]:
         if fade is None:
             return fit, vector
-        settled, added, age, due, failures = vector
+        settled, added, age, due, *counts = vector
         age -= jnp.maximum(jnp.log1p(-fade), -50)
         fit, stale = self.covariance.faded(fit, age)
-        return fit, jnp.stack([settled * (1 - fade), added, age, jnp.maximum(due, stale), failures])
+        return fit, jnp.stack([settled * (1 - fade), added, age, jnp.maximum(due, stale), *counts])
 
     def _filter(self, fit: Any, vector: jax.Array, record: jax.Array) -> tuple[Any, jax.Array]:
         meter, row = Meter(*vector), (record[GROUP].astype(int), record[-self.covariance.width :])
@@ -245,7 +258,7 @@ class Propagation(Gaussian):
         pages = [jax.device_put(_padded(records[order[i : i + _PAGE]], _PAGE)) for i in starts]
         fit, failed = self.covariance.refit(state.fit, pages, jax.device_put(meter.age), _while)
         if retry and failed:
-            blank = np.array(Meter(0, 0, meter.age, 0, 0))
+            blank = np.array(Meter(0, 0, meter.age, 0, 0, 0))
             start = EPState(self.covariance.prior(self._forgets), blank, Archive())
             fit = self._added(start, records, False).fit
             return self._refitted(EPState(fit, state.meter, Archive(records)), False)
@@ -265,8 +278,8 @@ class Propagation(Gaussian):
 
 
 def _restarted(vector: jax.Array, failed: Any) -> jax.Array:
-    settled, added, age, _, failures = vector
-    return jnp.array([settled + added, 0, age, 0, failures + failed])
+    settled, added, age, _, failures, overflows = vector
+    return jnp.array([settled + added, 0, age, 0, failures + failed, overflows])
 
 
 def _by_degrees(records: np.ndarray) -> list[np.ndarray]:
