@@ -218,7 +218,7 @@ class Agent:
         ids, y = paired(ids, y)
 
         def prepare(draft: Draft) -> None:
-            valid, time, new = [_is_id(id, draft.now) for id in ids], self._time(), []
+            valid, time, new = [_is_id(id, draft.now) for id in ids], self._time(), list[Outcome]()
             latest = self._journal.log.all_latest([*map(int, compress(ids, valid))])
             for id, known, value in zip(ids, valid, y, strict=True):
                 try:

@@ -46,7 +46,11 @@ class Program:
     """The laws and deterministic values of a model's sites, as pure functions of the others."""
 
     def __init__(
-        self, function: Callable[..., Any], given: Given, clocked: bool, shown: Callable[[Any], Any]
+        self,
+        function: Callable[..., Any],
+        given: Given,
+        clocked: bool = False,
+        shown: Callable[[Any], Any] = lambda action: action,
     ) -> None:
         """`shown` gives the part of an encoded action that the function gets."""
         call = _caller(function, given.context is not None, clocked)

@@ -231,5 +231,7 @@ def test_bad_logs_and_contexts():
         evaluate(log[:0], TARGET, **NAMES)
     with pytest.raises(DataError, match="cannot be a context"):
         evaluate(log, TARGET, context="y", **NAMES)
-    with pytest.raises(DataError, match="1000 values are more than the 200"):
-        evaluate(log.assign(user=log.index.map("u{}".format)), TARGET, context="user", **NAMES)
+    named = log.assign(user=log.index.map("u{}".format))  # Ids say nothing of the reward.
+    assert str(evaluate(named, TARGET, context="user", **NAMES)) == str(
+        evaluate(log, TARGET, **NAMES)
+    )

@@ -82,7 +82,7 @@ def test_one_bad_row_is_named_and_nothing_is_applied():
             agent.observe_many(made.id, y.where(y.index != "u7", wrong))
     with pytest.raises(bb.DataError, match="No decision has the id 99"):
         agent.observe_many([0, 99], 1)
-    with pytest.raises(bb.DataError, match="another outcome"):
+    with pytest.raises(bb.DataError, match="listed twice"):
         agent.observe_many([0, 0], [0, 1])
     with pytest.raises(bb.DataError, match="different indexes"):
         agent.observe_many(made.id, y.reset_index(drop=True))
