@@ -10,6 +10,7 @@ nav:
   - Tutorial: tutorial.md
   - Models:
       - modeling.md
+      - bringing.md
       - exact.md
       - sampling.md
       - models.md
@@ -18,6 +19,7 @@ nav:
       - paths.md
       - regions.md
       - slates.md
+      - decisions.md
       - planning.md
       - extending.md
   - Studying:

@@ -7,6 +7,7 @@ from .actions.base import ActionSpace as ActionSpace
 from .actions.candidates import Candidates as Candidates
 from .actions.choices import Choice as Choice
 from .actions.paths.space import Paths as Paths
+from .actions.paths.trips import Trips as Trips
 from .actions.regions.space import Polytope as Polytope
 from .actions.regions.space import Region as Region
 from .actions.slates import Slates as Slates
@@ -26,11 +27,16 @@ from .core.errors import SolverError as SolverError
 from .core.errors import StoreError as StoreError
 from .data.features.encoder import Features as Features
 from .data.networks import read_network as read_network
+from .inference.approximate.ensemble import Ensemble as Ensemble
 from .inference.approximate.ep import EP as EP
+from .inference.approximate.laplace import Laplace as Laplace
+from .inference.base import Posterior as Posterior
+from .inference.density import Density as Density
 from .inference.sampled.settings import NUTS as NUTS
 from .inference.sampled.settings import SMC as SMC
 from .live.agent import Agent as Agent
 from .live.decision import Decision as Decision
+from .modeling.adoption import from_numpyro as from_numpyro
 from .modeling.censoring import censored as censored
 from .modeling.primitives import per_round as per_round
 from .numerics.gittins import gittins_index as gittins_index
@@ -39,6 +45,7 @@ from .policies.adversarial import EXP3 as EXP3
 from .policies.base import Feedback as Feedback
 from .policies.base import IndexPolicy as IndexPolicy
 from .policies.base import Policy as Policy
+from .policies.constrained import Constrained as Constrained
 from .policies.frequentist import KLUCB as KLUCB
 from .policies.frequentist import UCB1 as UCB1
 from .policies.greedy import DecayingEpsilon as DecayingEpsilon

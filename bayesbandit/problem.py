@@ -8,14 +8,15 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
+import jax
 import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
 from bayesbandit.core.cache import Cache
-from bayesbandit.core.errors import ModelError
+from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.core.precision import precision
 from bayesbandit.inference.choice import choose
-from bayesbandit.modeling import contract
+from bayesbandit.modeling import contract, flat
 from bayesbandit.modeling.admission import Admission
 from bayesbandit.modeling.contexts import contexts_of
 from bayesbandit.modeling.model import Model
@@ -41,7 +42,8 @@ class Problem:
         `Features`, an array of rows, a NumPyro distribution, or a dict or DataFrame of those. It
         fixes the shapes and dtypes of a context, and simulations draw from it.
     inference
-        `"auto"`, `"exact"` (raise unless proved), `"mcmc"`, `EP()`, or settings for a sampler.
+        `"auto"`, `"exact"` (raise unless proved), `"mcmc"`, `EP()`, `Laplace()`, `Ensemble()`,
+        settings for a sampler, or a `Posterior` of your own.
     half_life
         How long after its decision an outcome counts half: a number of rounds or, for a live
         agent, a `timedelta`. The prior never fades.
@@ -89,6 +91,7 @@ class Problem:
         kind = "exact" if self.inference.exact else self.posterior.method
         lines = {
             "parameters": listed(model.parameters),
+            "flat priors": ", ".join(model.program.flat),
             "per round": listed(model.per_round),
             "outcomes": listed(model.outcomes),
             "inference": f"{kind}, {self.inference.name} ({self.inference.reason})",
@@ -154,6 +157,26 @@ class Problem:
     def lost(self, age: Any) -> Any:
         """`1 - kept(age)`, without rounding."""
         return -np.expm1(-math.log(2) * age / self.half_life_length)
+
+    def improper(self, belief: Any) -> str | None:
+        """A parameter with a flat prior that the data have not yet tied down, if there is one."""
+        if not (names := self.traced.program.flat):
+            return None
+        mean, std = jax.device_get(self.cache.jit("moments", self.posterior.moments)(belief))
+        # The second term is how far the prior that stands in has pulled the mean.
+        loose = (np.maximum(1, np.abs(mean[x]) / flat.WIDTH) * std[x] for x in names)
+        return next(
+            (n for n, x in zip(names, loose, strict=True) if not x.max() < flat.MOST_SPREAD), None
+        )
+
+    def require_proper(self, belief: Any) -> None:
+        """Refuse to act on, or to summarise, a posterior that is improper."""
+        if name := self.improper(belief):
+            raise DataError(
+                f"The posterior is improper: {name!r} has a flat prior, and the data so far leave "
+                f"it free, or unsure by over {flat.MOST_SPREAD:,.0f}. Add more varied rows with "
+                "update or update_from, explore with bb.Uniform(), or give it a proper prior."
+            )
 
     def _check_size(self) -> None:
         needed = self.posterior.footprint(1) * self.dtype.itemsize

@@ -7,6 +7,8 @@ from bayesbandit.models.demand import censored_demand, poisson_demand
 from bayesbandit.models.doses import dose_finding
 from bayesbandit.models.glm import glm
 from bayesbandit.models.linear import gaussian_linear, logistic
+from bayesbandit.models.networks import neural_network
+from bayesbandit.models.processes import gaussian_process
 from bayesbandit.models.ranking import cascade
 from bayesbandit.models.revenue import revenue_per_visitor
 from bayesbandit.models.sparse import sparse_linear
@@ -18,10 +20,12 @@ __all__ = [
     "censored_demand",
     "dose_finding",
     "gaussian_linear",
+    "gaussian_process",
     "glm",
     "hierarchical_clicks",
     "logistic",
     "lognormal_delays",
+    "neural_network",
     "poisson_demand",
     "revenue_per_visitor",
     "sparse_linear",

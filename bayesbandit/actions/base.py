@@ -10,6 +10,8 @@ import numpy as np
 
 from bayesbandit.actions.choices import Choice, Request
 from bayesbandit.actions.encodings import KINDS, Encoding
+from bayesbandit.actions.search.base import Listing, Search
+from bayesbandit.actions.search.local import FrankWolfe, Subsets
 from bayesbandit.core.errors import ModelError
 
 
@@ -47,6 +49,9 @@ class ActionSpace(ABC):
 
     can_circle: bool = False
     """Whether positive scores can make `best` a hard problem, as on a graph with cycles."""
+
+    convex: bool = False
+    """Whether every point between two `vector` actions is an action too."""
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -88,6 +93,19 @@ class ActionSpace(ABC):
     def maximise(self, key: jax.Array, objective: jax.Array, request: Request) -> Choice:
         """The best action that a request allows, for the scores of a linear objective."""
         return self.best(key, request.restrict(objective), request.warm)
+
+    def search(self) -> Search:
+        """The way to the best action for a reward that is not a sum of scores."""
+        if self.encoding.selects:
+            listed = self.candidates()
+            return Subsets(self) if listed is None else Listing(self, listed)
+        if not self.convex:
+            raise ModelError(
+                f"The expected reward is not affine in the action, and {type(self).__name__} does "
+                "not say where its other actions lie. Set convex = True if it is convex, or list "
+                "the actions as bb.Arms."
+            )
+        return FrankWolfe(self, self.examples())
 
     @property
     def fingerprint(self) -> str | None:

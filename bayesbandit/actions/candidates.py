@@ -154,11 +154,11 @@ class Items(Encoding):
     def pack(self, mask: Offer) -> bytes:
         return mask.encoded.tobytes()
 
-    def unpack(self, words: jax.Array) -> tuple[Any, Any]:
+    def unpack(self, words: jax.Array) -> Request:
         items = jax.lax.bitcast_convert_type(
             words.reshape(-1, self.space.features.size + 1, 2), float
         )
-        return items[:, 0] >= 0, items
+        return Request(items[:, 0] >= 0, items=items)
 
     def offered(self, mask: Offer) -> tuple[Sequence[Hashable], np.ndarray]:
         return mask.ids, np.ones(len(mask.ids), bool)

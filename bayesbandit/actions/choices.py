@@ -20,6 +20,8 @@ class Request(NamedTuple):
     """What the last `Choice` left to start from."""
     items: jax.Array | None = None
     """On candidates, the encoded items that are on offer; None for the examples."""
+    trip: jax.Array | None = None
+    """On trips, the numbers of the source and the target."""
 
     def restrict(self, scores: jax.Array) -> jax.Array:
         """The scores, with -inf for the arms that are not available."""

@@ -37,12 +37,14 @@ class Encoding:
     """Whether each action has a score of its own, which is its expected reward."""
     brings_items = False
     """Whether the actions arrive with each request, and so are gone after it."""
+    brings_trips = False
+    """Whether each request has its own source and target, and so its own set of actions."""
     has_arms = False
     """Whether the model gets indices of arms, which can be withheld or retired."""
     ranks = False
     """Whether the scores only rank the arms, and do not add up to an action's expected reward."""
     linear = False
-    """Whether the best action maximises `scores @ action`, so that rewards must be affine."""
+    """Whether the best action maximises `scores @ action`, where the reward is affine."""
     selects = False
     """Whether an action switches entries on, and an outcome by entry is seen only at those."""
     continuous = False
@@ -71,9 +73,23 @@ class Encoding:
         """The result of `mask`, for a compiled call."""
         return b"" if mask is None else mask.astype(np.uint32).tobytes()
 
-    def unpack(self, words: jax.Array) -> tuple[Any, Any]:
-        """A request's `available` and `items`, from packed words. Traced."""
-        return words > 0 if len(words) else None, None
+    def unpack(self, words: jax.Array) -> Request:
+        """A request, from packed words. Traced."""
+        return Request(words > 0 if len(words) else None)
+
+    def draw_request(self, key: jax.Array) -> Request:
+        """The request of a simulated round. Traced."""
+        return Request()
+
+    def asked(self, available: Any, trip: Any) -> Any:
+        """Whichever of a user's two arguments `mask` takes."""
+        if trip is not None:
+            raise DataError("trip= needs bb.Trips(graph, demand) as the actions.")
+        return available
+
+    def mask_of(self, action: Any, retired: Iterable[Hashable]) -> Any:
+        """The mask of a recorded decision that lists nothing as available."""
+        return self.mask(None, retired)
 
     def offered(self, mask: Any) -> tuple[Sequence[Hashable], np.ndarray]:
         """The labels of the scores under a mask, and which of them may be played."""

@@ -12,6 +12,8 @@ import numpy as np
 from bayesbandit.actions.arms import Arms
 from bayesbandit.actions.base import ActionSpace
 from bayesbandit.actions.choices import Choice
+from bayesbandit.actions.search.base import MOST_LISTED, Listing, Search
+from bayesbandit.actions.search.local import Swaps
 from bayesbandit.core.checks import check_count
 from bayesbandit.core.errors import DataError
 from bayesbandit.numerics import samplers
@@ -69,6 +71,11 @@ class Slates(ActionSpace):
         if math.perm(self.size, self.slots) > most:
             return None
         return np.array([*itertools.permutations(range(self.size), self.slots)])
+
+    def search(self) -> Search:
+        """Try every slate if they are few, and otherwise change one slot at a time."""
+        every = self.every(MOST_LISTED)
+        return Swaps(self) if every is None else Listing(self, every)
 
     def encode(self, action: Any) -> np.ndarray:
         """The indices of a sequence of labels."""

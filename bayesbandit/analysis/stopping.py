@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesbandit.actions.choices import leaders, random_true
 from bayesbandit.core.checks import check_count, check_number
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import InferenceWarning, ModelError, SolverError
 from bayesbandit.core.lazy import xr
 from bayesbandit.live.posterior import shortfalls
@@ -89,7 +90,7 @@ def simulate_stopping(
     probability = 0.95 if probability is None and loss is None else probability
     check_number("probability", 0 if probability is None else probability, 0, 1 - 1 / draws)
     check_number("loss", 0 if loss is None else loss)
-    if check_floor(floor, problem):
+    if check_floor(floor, problem, policy):
         policy = Floored(policy, floor)
 
     job = Job(problem, {"": policy}, horizon, runs, seed, truth, params, batch_size, endings=True)
@@ -116,8 +117,8 @@ class _Experiment:
         self._numbers, model = job.policies[""].numbers(), job.problem.traced
         width = draws * (model.size(model.parameters) + model.actions.size)
         self.block = max(1, min(job.layout.block, _DRAWN_AT_ONCE // width))
-        self._start = jax.jit(jax.vmap(self._traced_start, (None, 0)))
-        self._batch = jax.jit(
+        self._start = jit(jax.vmap(self._traced_start, (None, 0)))
+        self._batch = jit(
             jax.vmap(self._traced_batch, (0, 0, None)), compiler_options=COMPILER_OPTIONS
         )
 

@@ -10,6 +10,7 @@ import bayesbandit as bb
 from bayesbandit.cli import options, output
 from bayesbandit.cli.simulate import Policies, chosen_policies
 from bayesbandit.core.checks import check_number
+from bayesbandit.core.lazy import nx
 from bayesbandit.core.precision import precision
 from bayesbandit.data import match_labels
 from bayesbandit.data.flows import read_flow_costs
@@ -17,11 +18,16 @@ from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.studies import regret_table
 
+_MOST_ZONES = 400
+
 
 def route(
     network: Annotated[Path, typer.Argument(help="A TNTP, GraphML, GMNS or CSV network.")],
-    source: Annotated[str, typer.Option(help="The node where trips start.")],
-    target: Annotated[str, typer.Option(help="The node where trips end.")],
+    source: Annotated[str | None, typer.Option(help="The node where trips start.")] = None,
+    target: Annotated[str | None, typer.Option(help="The node where trips end.")] = None,
+    trips: Annotated[
+        bool, typer.Option("--trips", help="Draw each trip's ends from the network's zones.")
+    ] = False,
     truth: Annotated[
         Path | None, typer.Option(help="A flow file whose costs are the true mean times.")
     ] = None,
@@ -40,13 +46,16 @@ def route(
     json: options.Json = False,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Compare policies on one trip, with log-normal priors centred on the free-flow times."""
+    """Compare policies on one trip or many, with log-normal priors about the free-flow times."""
+    if (source is None, target is None) != (trips, trips):
+        raise bb.DataError("Give --source and --target for one trip, or else --trips for many.")
     check_number("--spread", spread, 1e-6, 10)
     check_number("--noise", noise, 1e-6, 10)
     policies = chosen_policies(policy)
     graph = bb.read_network(network, nodes=nodes, directed=False if undirected else None, time=time)
     try:
-        paths = bb.Paths(graph, *(_node(graph, name) for name in (source, target)))
+        ends = (_node(graph, name) for name in (source, target))
+        paths = bb.Trips(graph, _pairs(graph)) if trips else bb.Paths(graph, *ends)
     except bb.ModelError as error:
         raise bb.DataError(f"{network}: {error}") from None
     free = paths.attribute("time")
@@ -67,18 +76,31 @@ def route(
             runs=runs,
             seed=seed,
             executor=executor,
-            endings=True,
+            endings=not trips,
             **world,
         )
 
-    learned = {name: _learned(paths, result, name, truth is not None) for name in policies}
-    routes = {"free-flow best": _quickest(paths, free)}
-    if truth is not None:
-        routes["true best"] = _quickest(paths, costs)
+    table = regret_table(result)
     files = [
         output.save(bb.plots.regret(result), out, "regret"),
         output.save(bb.plots.ratio_to_optimal(result), out, "ratio_to_optimal"),
     ]
+    if isinstance(paths, bb.Trips):
+        sizes = {"links": paths.size, "pairs": len(paths.demand)}
+        if json:
+            output.show_json(
+                {**sizes, **result.attrs, "policies": table.to_dict("index"), "files": files}
+            )
+            return
+        among = f"{paths.size:,} links, among {len(paths.demand):,} pairs"
+        print(f"{network.name}: {among}; {runs} runs of {horizon} trips\n")
+        output.show(table)
+        print("\nSaved", ", ".join(files))
+        return
+    learned = {name: _learned(paths, result, name, truth is not None) for name in policies}
+    routes = {"free-flow best": _quickest(paths, free)}
+    if truth is not None:
+        routes["true best"] = _quickest(paths, costs)
     if all("x" in graph.nodes[node] for node in (paths.source, paths.target)):
         files.append(output.save(bb.plots.route(paths, routes | learned), out, "map"))
 
@@ -90,7 +112,6 @@ def route(
         }
         return facts | ({"true_time": costs[places].sum()} if truth else {})
 
-    table = regret_table(result)
     if json:
         figures = {
             name: row | {"route": described(learned[name])}
@@ -117,7 +138,21 @@ def route(
     print("\nSaved", ", ".join(files))
 
 
-def _node(graph: Any, name: str) -> Any:
+def _pairs(graph: Any) -> list[tuple[Any, Any]]:
+    """The pairs of zones, or if there are none of nodes, that a route joins; or a sample."""
+    closed = {node for node, through in graph.nodes("through", True) if not through}
+    zones = graph.graph.get("zones") or [x for x in graph if x in closed] or [*graph]
+    if len(zones) > _MOST_ZONES:
+        zones = [zones[i] for i in np.random.default_rng(0).choice(len(zones), _MOST_ZONES, False)]
+    roads, pairs = graph.to_directed(), []
+    roads.remove_edges_from([*roads.out_edges(closed)])
+    for source in zones:
+        reached = {x for layer in nx.bfs_layers(roads, [*graph[source]]) for x in layer}
+        pairs += [(source, target) for target in zones if target in reached and target != source]
+    return pairs
+
+
+def _node(graph: Any, name: Any) -> Any:
     nodes = list(graph)
     (place,) = match_labels([name], nodes)
     return name if place is None else nodes[place]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import jax
+from bayesbandit.core.compiling import jit
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -24,7 +24,7 @@ class Cache:
 
     def jit(self, key: Hashable, function: Callable[..., T]) -> Callable[..., T]:
         """The first function that was given under this key, compiled."""
-        return self.get(("jit", key), lambda: jax.jit(function))
+        return self.get(("jit", key), lambda: jit(function))
 
 
 def per_problem(function: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:

@@ -33,7 +33,8 @@ def read_network(
     `path` is a `.tntp` file, a `.graphml` file, or else a table of links with the columns from, to
     and time, as in GMNS. `time` names another column or attribute for the times. The result is a
     multigraph only if there are parallel links. A link with an infinite time, or with no time and
-    no capacity, is closed and left out. Zones have `through=False`.
+    no capacity, is closed and left out. Zones that no route may cross have `through=False`, and
+    a TNTP file lists all its zones in `graph.graph["zones"]`.
 
     `nodes` names a TNTP node file or a table of node, x and y, which become node attributes. For
     `NAME_net.tntp` it defaults to `NAME_node.tntp`, if that exists. A table's links are one-way,
@@ -47,6 +48,7 @@ def read_network(
         first = file.setting("FIRST THRU NODE", min(numbers, default=0))
         names: dict[Any, dict] = {x: {"through": False} if x < first else {} for x in numbers}
         graph = build_graph(path, links, names, directed=True)
+        graph.graph["zones"] = [x for x in numbers if x <= file.setting("NUMBER OF ZONES", 0)]
     elif Path(path).suffix.lower() in (".graphml", ".xml"):
         graph = read_graphml(path, time)
     else:

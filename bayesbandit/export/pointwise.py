@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from bayesbandit.core.cache import per_problem
+from bayesbandit.core.compiling import jit
 from bayesbandit.export.draws import Draws, nuts_settings
 from bayesbandit.export.rows import Rounds
 from bayesbandit.inference.base import pad
@@ -64,7 +65,7 @@ class Pointwise:
         self.width = 4096 if self.by_entry else max(1, min(128, _NUMBERS_AT_ONCE // cost))
         each = self.width * cost + model.size(model.parameters)
         self.depth = max(1, min(256, _NUMBERS_AT_ONCE // each))
-        self._block = jax.jit(self._traced_block)
+        self._block = jit(self._traced_block)
         self._conditional = [
             name
             for name in model.outcomes

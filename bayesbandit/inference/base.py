@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.inference.scores import SampledScores, ScoreLaw
 from bayesbandit.modeling.forms import Form
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.modeling.program import Values
+from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import take
 
 Score = Callable[[Values], jax.Array]
@@ -22,7 +24,7 @@ Moments = tuple[dict[str, jax.Array], dict[str, jax.Array]]
 IMPOSSIBLE = "impossible_outcomes"
 """The entry of `Posterior.troubles` that counts updates to which no parameter gave any density."""
 SCORE_DRAWS = 256
-_ELEMENTS_AT_ONCE = 2**21
+_MOMENT_DRAWS, _ELEMENTS_AT_ONCE = 4096, 2**21
 
 
 class Cost(IntEnum):
@@ -58,24 +60,29 @@ def need(holds: object, otherwise: str) -> None:
 
 
 class Posterior(ABC):
-    """The posterior of one part of a model. A state is a pytree of arrays of fixed shapes.
+    """A way to keep a posterior. A state is a pytree of arrays of fixed shapes.
 
+    Subclass it, define `init`, `update` and `sample`, and give an instance as `inference=`.
     Methods are traced by JAX unless they say otherwise, and must work under `vmap`.
     """
 
     name: str
-    method: Literal["conjugate", "approximate", "sampled"] = "conjugate"
+    """By default the name of the class."""
+    method: Literal["conjugate", "approximate", "sampled"] = "approximate"
     """Whether the state is the posterior itself, an approximation of it, or draws from it."""
-    keeps_rows: bool = False
+    keeps_rows: bool = True
     """Whether the state holds the data, and so must be given room for them."""
-    cost: Cost = Cost.CLOSED_FORM
-    fits_float32: bool = True
+    cost: Cost = Cost.MOVES
+    fits_float32: bool = False
     """Whether a simulation may keep the state in float32."""
     advice: Mapping[str, str] = {}
     """The warning to give for each entry of `troubles`."""
+    density: Any = None
+    """The model's `Density`. The library sets it on its copy of your instance."""
 
-    def __init__(self, model: Model, part: Part) -> None:
-        self.model, self.part = model, part
+    def __init__(self, model: Any = None, part: Any = None) -> None:
+        self.model: Model = model
+        self.part: Part = part
 
     @property
     def cheap(self) -> bool:
@@ -88,18 +95,20 @@ class Posterior(ABC):
 
     @abstractmethod
     def update(self, key: jax.Array, state: Any, rows: Row, fade: Any = None) -> Any:
-        """Condition on rows that have been through `Model.observed`, stacked on a first axis.
+        """Condition on stacked rows: `action`, `context`, `y` and `seen` by site, and `weight`.
 
         First the weights of all earlier rows lose the share `fade`. The prior never does.
+        A row of weight 0 is padding, and an entry that is not `seen` is to be left out.
         """
 
     @abstractmethod
     def sample(self, key: jax.Array, state: Any) -> dict[str, jax.Array]:
         """One draw, to act on."""
 
-    @abstractmethod
     def moments(self, state: Any) -> Moments:
-        """The mean and the standard deviation of each parameter."""
+        """The mean and the standard deviation of each parameter; by default from draws."""
+        draws = self.draws(as_key(seed_words(0)), state, _MOMENT_DRAWS)
+        return {k: x.mean(0) for k, x in draws.items()}, {k: x.std(0) for k, x in draws.items()}
 
     def draws(self, key: jax.Array, state: Any, count: int) -> dict[str, jax.Array]:
         """Many draws, stacked."""
@@ -152,7 +161,7 @@ class Posterior(ABC):
 
     def reserve(self, state: Any, rows: int) -> Any:
         """The state with room for this many more rows. Not traced: shapes may change."""
-        return state
+        return self.density.reserve(state, rows) if self.density else state
 
     def absorb(self, key: jax.Array, state: Any, rows: Row, fade: Any = None) -> Any:
         """`update` for any number of NumPy rows, with few compilations. Not traced."""
@@ -170,7 +179,13 @@ class Posterior(ABC):
 
     @cached_property
     def _update_batch(self) -> Callable[..., Any]:
-        return jax.jit(lambda key, start, *rest: self.update(jax.random.fold_in(key, start), *rest))
+        return jit(lambda key, start, *rest: self.update(jax.random.fold_in(key, start), *rest))
+
+
+class Conjugate(Posterior):
+    """A state of sufficient statistics, which is the posterior itself."""
+
+    method, keeps_rows, cost, fits_float32 = "conjugate", False, Cost.CLOSED_FORM, True
 
 
 def pad(rows: Row, size: int) -> Row:

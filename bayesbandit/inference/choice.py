@@ -1,16 +1,25 @@
 """Decide how a model's posterior is found, and keep the reason."""
 
+import copy
 from typing import Any, NamedTuple
 
+import jax
+
 from bayesbandit.core.errors import ModelError
+from bayesbandit.inference.approximate.ensemble import Ensemble, Members
 from bayesbandit.inference.approximate.ep import EP, Propagation
+from bayesbandit.inference.approximate.laplace import AtMode, Laplace
 from bayesbandit.inference.base import NotProved, Part, Posterior, need
+from bayesbandit.inference.collapsed.proof import conjugate_part
+from bayesbandit.inference.collapsed.smc import Collapsed
 from bayesbandit.inference.conjugate.families import exact, part_of, split
+from bayesbandit.inference.density import Density
 from bayesbandit.inference.gaussian import Gaussian
 from bayesbandit.inference.product import Product
 from bayesbandit.inference.sampled.choice import sampled
 from bayesbandit.inference.sampled.settings import NUTS, SMC
 from bayesbandit.modeling.model import Model
+from bayesbandit.numerics.keys import as_key, seed_words
 
 MOST_SAMPLED_WEIGHTS = 32
 """A generalised linear model with more gets EP by default."""
@@ -30,21 +39,32 @@ def choose(model: Model, request: Any, forgets: bool = False) -> tuple[Posterior
 
     `forgets` says whether updates will fade the earlier rows.
     """
-    if not isinstance(request, SMC | NUTS | EP) and request not in ("auto", "exact", "mcmc"):
+    if isinstance(request, type) and issubclass(request, Posterior):
+        request = request()
+    settings = SMC | NUTS | EP | Laplace | Ensemble | Posterior
+    if not isinstance(request, settings) and request not in ("auto", "exact", "mcmc"):
         raise ModelError(
-            "inference must be 'auto', 'exact', 'mcmc', bb.EP(), bb.SMC(...) or bb.NUTS(...), not "
-            f"{request!r}."
+            "inference must be 'auto', 'exact', 'mcmc', bb.EP(), bb.Laplace(), bb.Ensemble(), "
+            f"bb.SMC(...), bb.NUTS(...) or a bb.Posterior, not {request!r}."
         )
     if not model.parameters:
         raise ModelError(
             "The model has no unknown parameter to learn. Add a prior, as in "
             "theta = numpyro.sample('theta', ...), outside bb.per_round()."
         )
+    if isinstance(request, Laplace | Ensemble | Posterior):
+        whole = _asked_for(model, request)
+        return whole, Inference(whole.method == "conjugate", whole.name, "it was asked for")
     posteriors: list[Posterior] = []
     reasons: list[str] = []
     unproved: set[str] = set()
     for part in split(model):
         posterior, reason = _unsampled(model, part, request, forgets)
+        inner = conjugate_part(model, part) if posterior is None and request == "auto" else None
+        if inner is not None:
+            posterior = Collapsed(model, part, inner)
+            names = ", ".join(map(repr, inner.part.parameters))
+            reason += f"; {names} proved conjugate given the others, and integrated out"
         reasons.append(f"{', '.join(map(repr, part.parameters))} {reason}")
         if posterior is None:
             unproved.update(*part)
@@ -57,6 +77,23 @@ def choose(model: Model, request: Any, forgets: bool = False) -> tuple[Posterior
             reasons.append("not by NUTS, which cannot weigh discrete values")
     posterior = posteriors[0] if len(posteriors) == 1 else Product(model, posteriors)
     return posterior, Inference(posterior.method == "conjugate", posterior.name, "; ".join(reasons))
+
+
+def _asked_for(model: Model, request: Laplace | Ensemble | Posterior) -> Posterior:
+    """One posterior for the whole model. A user's is copied, so that problems may share it."""
+    part = part_of(model, {*model.sites})
+    if isinstance(request, Laplace):
+        return AtMode(model, part)
+    if isinstance(request, Ensemble):
+        return Members(model, part, request)
+    own, name = copy.copy(request), getattr(request, "name", type(request).__name__)
+    vars(own).update(model=model, part=part, density=Density(model, part), name=name)
+    key = as_key(seed_words(0))
+    drawn = jax.eval_shape(lambda: own.sample(key, own.init(key, 0)))
+    shapes = {site: model.sites[site].shape for site in model.parameters}
+    if (found := jax.tree.map(lambda x: x.shape, drawn)) != shapes:
+        raise ModelError(f"{name}.sample must give a dict with the shapes {shapes}, not {found}.")
+    return own
 
 
 def _unsampled(

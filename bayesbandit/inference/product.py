@@ -22,7 +22,7 @@ class Product(Posterior):
         )
         self.parts = tuple(parts)
         self.name = " × ".join(dict.fromkeys(part.name for part in parts))
-        dearest = max(parts, key=lambda part: part.cost)
+        dearest = max(parts, key=lambda part: (part.cost, part.method != "conjugate"))
         self.method, self.cost = dearest.method, dearest.cost
         self.fits_float32 = all(part.fits_float32 for part in parts)
         self.keeps_rows = any(part.keeps_rows for part in parts)

@@ -87,10 +87,12 @@ class KnownMean(ScoreLaw):
 
     known: Callable[[], jax.Array]
     rest: ScoreLaw
+    rough: bool = False
+    """Whether the mean is still an average over particles."""
 
     @property
     def drawn(self) -> tuple[str, ...]:
-        return tuple(name for name in self.rest.drawn if name != "mean")
+        return tuple(name for name in self.rest.drawn if name != "mean" or self.rough)
 
     def mean(self) -> jax.Array:
         return self.known()

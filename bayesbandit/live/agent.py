@@ -88,7 +88,7 @@ class Agent:
         read_only: bool = False,
     ) -> None:
         check_policy(policy, problem)
-        least = check_floor(0 if floor is None else floor, problem)
+        least = check_floor(0 if floor is None else floor, problem, policy)
         own = some_seed(seed)
         check_count("propensity_draws", propensity_draws or 0, 0, 10**6)
         check_number("timeout", timeout, 0, 10**6)
@@ -163,26 +163,34 @@ class Agent:
         with self._lock, self.problem.precision():
             return self._journal.current().retired
 
-    def select(self, context: Any = None, *, available: Iterable[Any] | None = None) -> Decision:
+    def select(
+        self, context: Any = None, *, available: Iterable[Any] | None = None, trip: Any = None
+    ) -> Decision:
         """Choose an action; on arms and slates, among the labels in `available` if given.
 
-        On `Candidates`, `available` is a DataFrame of the items.
+        On `Candidates`, `available` is a DataFrame of the items. On `Trips`, `trip` is the pair
+        (source, target).
         """
-        return self._select(1, context, available)[0]
+        return self._select(1, context, available, trip)[0]
 
     def select_many(
-        self, n: int, context: Any = None, *, available: Iterable[Any] | None = None
+        self,
+        n: int,
+        context: Any = None,
+        *,
+        available: Iterable[Any] | None = None,
+        trip: Any = None,
     ) -> list[Decision]:
         """Make `n` decisions, each from a draw of its own, as `n` calls of `select` would."""
         check_count("n", n, 0, 10**7)
-        return self._select(n, context, available)
+        return self._select(n, context, available, trip)
 
-    def select_for(self, users: Any, *, available: Any = None) -> "pd.DataFrame":
+    def select_for(self, users: Any, *, available: Any = None, trip: Any = None) -> "pd.DataFrame":
         """Make a decision for each row of a DataFrame of contexts, in one write.
 
         The result has the same index, and the columns `id`, `action` and `propensity`.
         """
-        available = [*available] if isinstance(available, Iterator) else available
+        available = self._asked(available, trip)
 
         def prepare(draft: Draft) -> None:
             allowed = self.problem.actions.encoding.mask(available, draft.now.retired)
@@ -346,6 +354,8 @@ class Agent:
                 raise ModelError(
                     "Only on bb.Arms and bb.Candidates can every action's probability be listed."
                 )
+            if self.policy.uses_posterior:
+                problem.require_proper(now.known.belief)
             context = problem.traced.contexts.encode(context)
             allowed = problem.actions.encoding.mask(available, now.retired)
             chances = self._decider.chooser.probabilities(words, now, context, allowed, draws)
@@ -400,7 +410,9 @@ class Agent:
     def _observations(self) -> Observations:
         with self._lock, self.problem.precision():
             journal = self._journal
-            return journal.follower.observations(journal.current(), self._time())
+            found = journal.follower.observations(journal.current(), self._time())
+            self.problem.require_proper(found.belief)
+            return found
 
     def _state(self) -> tuple[Any, ...]:
         """All that a copy needs."""
@@ -415,9 +427,12 @@ class Agent:
             estimates = {**self._decider.estimates}
             return self.problem, self._journal.log.copied(), self._journal.settings, estimates, now
 
-    def _select(self, n: int, context: Any, available: Iterable[Any] | None) -> list[Decision]:
-        if available is not None and isinstance(available, Iterator):
-            available = list(available)  # It may be read twice.
+    def _asked(self, available: Any, trip: Any) -> Any:
+        asked = self.problem.actions.encoding.asked(available, trip)
+        return [*asked] if isinstance(asked, Iterator) else asked  # It may be read twice.
+
+    def _select(self, n: int, context: Any, available: Any, trip: Any) -> list[Decision]:
+        available = self._asked(available, trip)
 
         def prepare(draft: Draft) -> None:
             read, time = self.problem.traced.contexts.read(context), self._time()

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import DataError, SolverError
 from bayesbandit.inference.base import Cost
 from bayesbandit.live.packing import Packing, as_words, immediate
@@ -45,11 +46,9 @@ class Chooser:
         self.learner, self.problem, self.floor, self._like = learner, learner.problem, floor, like
         self._example, self._encoding = self.problem.traced.example, self.problem.actions.encoding
         self._contexts = Packing(self._example.context)
-        self._many = jax.jit(self._traced_many, static_argnums=3, compiler_options=COMPILER_OPTIONS)
+        self._many = jit(self._traced_many, static_argnums=3, compiler_options=COMPILER_OPTIONS)
         self._choose = immediate(self._traced_choose)
-        self._repeat = jax.jit(
-            self._traced_repeat, static_argnums=3, compiler_options=COMPILER_OPTIONS
-        )
+        self._repeat = jit(self._traced_repeat, static_argnums=3, compiler_options=COMPILER_OPTIONS)
 
     @cached_property
     def knows(self) -> str:
@@ -105,7 +104,8 @@ class Chooser:
         size = min(
             _ROWS_AT_ONCE, 2 ** (2**24 // ((repeats + 4) * max(scores, 32)) or 1).bit_length() // 2
         )
-        size = size if self.problem.posterior.cost <= Cost.FILTER else min(size, 16)
+        if self.problem.posterior.cost > Cost.FILTER or self.problem.rewards.search:
+            size = min(size, 16)
         results, shares = [], []
         for start in range(0, count, size):
             some = packets[np.minimum(np.arange(start, start + size), count - 1)]
@@ -193,8 +193,8 @@ class Chooser:
 
     def _turn(self, packet: jax.Array, known: Knowledge, request: Any = None) -> Turn:
         context, rest = self._contexts.unpack(packet[4:]), packet[4 + self._contexts.words :]
-        allowed, items = self._encoding.unpack(rest if request is None else request)
-        return self.learner.turn(known, packet[3].astype(int), context, allowed, items=items)
+        request = self._encoding.unpack(rest if request is None else request)
+        return self.learner.turn(known, packet[3].astype(int), context, request)
 
     def _traced_choose(self, packet: jax.Array, known: Knowledge, request: Any = None) -> jax.Array:
         problem, policy, learner = self.problem, self.learner.policy, self.learner

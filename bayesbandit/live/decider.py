@@ -25,7 +25,9 @@ class Decider:
 
     def __init__(self, journal: Journal, estimates: dict[int, float]) -> None:
         self.journal, self.estimates, settings = journal, estimates, journal.settings
-        self.chooser = journal.engine.chooser(check_floor(settings.floor, journal.problem))
+        self.chooser = journal.engine.chooser(
+            check_floor(settings.floor, journal.problem, settings.policy)
+        )
         self._repeats = self.chooser.repeats(settings.repeats)
         self._method = self.chooser.method(self._repeats)
         self._words = seed_words(settings.seed).tobytes()
@@ -44,7 +46,7 @@ class Decider:
         """Add the next decision. `asked` is whether the caller listed the available arms."""
         journal, encoding, (context, raw) = self.journal, self._encoding, read
         self._list_items(draft, time, allowed)
-        now = journal.follower.at(draft.now, time)
+        now = self._ready(draft, time)
         chosen = action, memo, propensity, clipped = self.chooser.choose(
             self._words, now, context, allowed
         )
@@ -65,7 +67,7 @@ class Decider:
         journal, repeats = self.journal, self._repeats
         repeats = min(repeats, _REPEATS_IN_BATCH) if journal.settings.repeats is None else repeats
         self._list_items(draft, time, allowed)
-        now = journal.follower.at(draft.now, time)
+        now = self._ready(draft, time)
         *chosen, clipped = self.chooser.choose_all(self._words, now, users, allowed, repeats)
         if clipped:
             journal.warn(CLIPPED)
@@ -120,18 +122,26 @@ class Decider:
                 body["propensity"] = self.estimates[id]
         return records
 
+    def _ready(self, draft: Draft, time: float) -> AgentState:
+        now = self.journal.follower.at(draft.now, time)
+        if self.journal.settings.policy.uses_posterior:
+            self.journal.problem.require_proper(now.known.belief)
+        return now
+
     def _is_due(self, event: Any) -> bool:
         return isinstance(event, Decided) and event.deferred and event.id not in self.estimates
 
     def _estimate(self, now: AgentState, made: Decided) -> float:
-        allowed = (
-            self._encoding.mask(None, now.retired) if made.available is None else made.available
-        )
+        allowed = made.available
+        if allowed is None:
+            allowed = self._encoding.mask_of(made.action, now.retired)
         chosen = self.journal.problem.actions.encode(made.action), made.memo
         return self.chooser.estimate(self._words, now, made.context, allowed, chosen, self._repeats)
 
     def _kept(self, allowed: Any, asked: bool) -> Any:
-        return allowed.ids if self._encoding.brings_items else allowed if asked else None
+        if self._encoding.brings_items:
+            return allowed.ids
+        return allowed if asked and self._encoding.has_arms else None
 
     def _list_items(self, draft: Draft, time: float, offer: Any) -> None:
         """Record the features of the items that are new to the log, or have changed."""

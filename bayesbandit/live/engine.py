@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.inference.base import IMPOSSIBLE, Cost, pad
 from bayesbandit.live.chooser import LEARN, START, Chooser, stream_key
@@ -62,19 +63,19 @@ class Engine:
         self.problem, self.learner, model = problem, Learner(problem, policy), problem.traced
         self.name, self._learn = type(policy).__name__, immediate(self._traced_learn)
         self._check, self._remember = (
-            jax.jit(function, compiler_options=COMPILER_OPTIONS)
+            jit(function, compiler_options=COMPILER_OPTIONS)
             for function in (self._traced_check, self.learner.remember)
         )
-        self._start = jax.jit(lambda words: self.learner.init(stream_key(words, START, 0)))
+        self._start = jit(lambda words: self.learner.init(stream_key(words, START, 0)))
         self._troubles, self._rewards = (
-            jax.jit(self._traced_troubles),
-            jax.jit(jax.vmap(self._reward)),
+            jit(self._traced_troubles),
+            jit(jax.vmap(self._reward)),
         )
         self.blank = problem.admission.row(*model.example[:2], model.zeros(model.outcomes))
         self._rows, self._contexts = Packing(self.blank), Packing(model.example.context)
         unseen = {name: np.full(x.shape, np.nan) for name, x in self.blank.y.items()}
         self._no_row = self._rows.pack(problem.admission.row(*model.example[:2], unseen))
-        self._key = jax.jit(lambda words, place: stream_key(words, LEARN, place))
+        self._key = jit(lambda words, place: stream_key(words, LEARN, place))
         self._choosers: dict[float, Chooser] = {}
         self._simple = model.actions.encoding.one_arm and [
             model.sites[name].shape for name in model.outcomes
@@ -162,7 +163,7 @@ class Engine:
             memos = np.full(len(rows.weight), np.nan) if memos is None else memos
             for start, some in self._chunks(rows):
                 theirs = np.resize(memos[start : start + len(some.weight)], len(some.weight))
-                memory = self._remember(memory, some, theirs)
+                memory = self._remember(jax.random.fold_in(key, start), memory, some, theirs)
         flags = np.asarray(self._troubles(belief, new)).tolist()
         return Learnt(Knowledge(new, memory), self._named(flags) + [LEFT_OUT] * bool(void.any()))
 
@@ -274,7 +275,7 @@ class Engine:
         key = stream_key(packet[:2], LEARN, packet[2])
         rows, memos, weights = stacked((kept, memo, weight))
         step = self.problem.posterior.step(key, known.belief, rows._replace(weight=weights), fade)
-        new = Knowledge(step, self.learner.remember(known.memory, rows, memos))
+        new = Knowledge(step, self.learner.remember(key, known.memory, rows, memos))
         status = jnp.array([self._reward(kept), faults.any()], float)
         return new, jnp.append(status, self._traced_troubles(known.belief, new.belief))
 

@@ -265,7 +265,7 @@ class Follower:
         for name in learnt.troubles:
             if name == LEFT_OUT:
                 self._warn(LEFT_OUT)
-            else:
+            elif not self.problem.improper(learnt.known.belief):  # No one can use that one.
                 self._warn(self.problem.posterior.advice[name], InferenceWarning)
         return learnt.known
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.numerics.batching import COMPILER_OPTIONS, stored
 
 
@@ -67,7 +68,7 @@ def immediate(function: Callable[..., Any]) -> Any:
         last = jax.lax.cond(stored(jnp.array(False)), unreached, lambda x: x, last)
         return jax.tree.unflatten(tree, [*others, last])
 
-    return jax.jit(traced, compiler_options=COMPILER_OPTIONS)
+    return jit(traced, compiler_options=COMPILER_OPTIONS)
 
 
 def as_words(data: bytes) -> np.ndarray:

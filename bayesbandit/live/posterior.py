@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,9 +17,11 @@ from bayesbandit.export import to_arviz
 from bayesbandit.export.draws import independent_draws, with_derived
 from bayesbandit.export.rows import Observations
 from bayesbandit.inference.base import Cost
+from bayesbandit.inference.scores import KnownMean, SampledScores
 from bayesbandit.live.packing import as_words
 from bayesbandit.live.state import AgentState
 from bayesbandit.live.tables import Users, read_users
+from bayesbandit.modeling.program import Given
 from bayesbandit.numerics.batching import stored
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import joined, take
@@ -32,6 +35,7 @@ _NUMBERS_AT_ONCE = 2**21
 ARM_DRAWS = 2**17
 """Gives probabilities a standard error of 0.0014 at most, where the posterior is exact."""
 SOLVED_DRAWS = 2**10
+_SUMMARIES = ["mean", "std", "lower", "upper"]
 
 
 class PosteriorView:
@@ -74,14 +78,23 @@ class PosteriorView:
             return self._by_site(with_derived(self.problem, draws) if deterministic else draws)
 
     def rewards(
-        self, context: Any = None, *, level: float = 0.95, available: Any = None
+        self,
+        context: Any = None,
+        *,
+        level: float = 0.95,
+        available: Any = None,
+        actions: Any = None,
     ) -> "pd.DataFrame":
         """The `mean`, `std` and central interval, `lower` to `upper`, of each score.
 
         A score is the expected reward of an arm, or what an edge or a coordinate adds to it.
-        On `Candidates`, `available` gives the items.
+        On `Candidates`, `available` gives the items. With a list of `actions`, the rows are their
+        expected rewards instead.
         """
         check_number("level", level, 0.01, 0.9999)
+        if actions is not None:
+            return self._rewards_of(actions, context, level)
+        self.problem.rewards.require_scores("A table by entry")
 
         def summarise(belief: Any, context: Any, request: Any, tail: Any) -> tuple[Any, ...]:
             law = self._turn(belief, context, request).law(as_key(seed_words(0)))
@@ -106,8 +119,7 @@ class PosteriorView:
             first, second = self._infinite_moments(given)
             columns[0] = np.where(rough_mean & (first != 0), first, columns[0])
             columns[1] = np.where(second != 0, np.inf, columns[1])
-        names = ["mean", "std", "lower", "upper"]
-        return pd.DataFrame(columns.T[: len(labels)], _index(labels), names)
+        return pd.DataFrame(columns.T[: len(labels)], _index(labels), _SUMMARIES)
 
     def predict(self, contexts: Any, *, available: Any = None) -> "pd.DataFrame":
         """The posterior mean of each score, with a row for each row of a DataFrame of contexts."""
@@ -120,7 +132,12 @@ class PosteriorView:
         return pd.DataFrame(means[:, : len(labels)], users.index, _index(labels))
 
     def probability_best(
-        self, context: Any = None, *, available: Iterable[Any] | None = None, seed: int = 0
+        self,
+        context: Any = None,
+        *,
+        available: Iterable[Any] | None = None,
+        trip: Any = None,
+        seed: int = 0,
     ) -> "pd.Series":
         """The chance that each action is best, from draws.
 
@@ -129,21 +146,33 @@ class PosteriorView:
         With a DataFrame of several contexts, it is the average over them.
         """
         actions = self.problem.actions
+        available = actions.encoding.asked(available, trip)
         if actions.encoding.one_score:
             shares = self._average("best", lambda x: evenly(leaders(x)), context, available, seed)
             return by_label(shares / shares.sum(), self._request(available)[0], "probability_best")
 
-        def solve(turn: Turn, key: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
-            choices = jax.vmap(turn.best)(jax.random.split(key, len(scores)), scores)
+        def solve(turn: Turn, key: jax.Array, drawn: Any) -> tuple[jax.Array, jax.Array]:
+            def search(pair: Any) -> Any:
+                given = Given(turn.problem.traced.example.action, turn.context)
+                return turn.problem.rewards.best(pair[0], pair[1], given, turn.request)
+
+            pairs = jax.random.split(key, len(jax.tree.leaves(drawn)[0])), drawn
+            if turn.problem.rewards.search:
+                choices = jax.lax.map(search, pairs)
+            else:
+                choices = jax.vmap(turn.best)(*pairs)
             return choices.action, jnp.any(jnp.asarray(choices.failed))
 
         counts: Counter[Any] = Counter()
+        label = actions.encoding.label
+        if trip is not None:
+            label = partial(actions.encoding.chosen, mask=actions.encoding.mask(trip))
         for chosen, failed in self._over_draws(
             "best", solve, SOLVED_DRAWS, context, available, seed
         ):
             if failed:
                 raise SolverError(FAILED)
-            counts.update(map(actions.encoding.label, chosen))
+            counts.update(map(label, chosen))
         labels, wins = zip(*counts.most_common(), strict=True)
         return by_label(np.array(wins) / sum(wins), labels, "probability_best")
 
@@ -167,7 +196,30 @@ class PosteriorView:
         return to_arviz(self.problem, self._observations(), **settings)
 
     def _belief(self) -> Any:
-        return self._now().known.belief
+        with self.problem.precision():
+            self.problem.require_proper(belief := self._now().known.belief)
+        return belief
+
+    def _rewards_of(self, actions: Any, context: Any, level: float) -> "pd.DataFrame":
+        problem, encoding = self.problem, self.problem.actions.encoding
+        if encoding.brings_items or not len(actions := [*actions]):
+            raise DataError(
+                "actions= lists some arms, slates, routes or points. For items, use available=."
+            )
+        encoded, tail = np.array([*map(problem.actions.encode, actions)]), (1 - level) / 2
+
+        def summarise(belief: Any, context: Any, encoded: Any, tail: Any) -> Any:
+            key = as_key(seed_words(0))
+            law = Turn(problem, belief, 1, context).law_of(key, encoded)
+            if "spread" in law.drawn:  # A policy's few draws would not do.
+                draws = problem.posterior.draws(key, belief, self._at_once(_DRAWS_AT_ONCE * 4))
+                scores = jax.vmap(lambda x: problem.rewards.scores(x, context, 1, encoded))(draws)
+                sampled = SampledScores(lambda: (scores, None))
+                law = sampled if "mean" in law.drawn else KnownMean(law.mean, sampled)
+            return law.mean(), law.std(), law.upper(1 - tail), law.upper(tail)
+
+        found = self._call("listed", summarise, problem.admission.context(context), encoded, tail)
+        return pd.DataFrame(np.transpose(found), _index(map(encoding.label, encoded)), _SUMMARIES)
 
     def _infinite_moments(self, context: Any) -> np.ndarray:
         moments = self.problem.rewards.moments
@@ -219,16 +271,21 @@ class PosteriorView:
     def _over_draws(
         self, name: str, reduce: Any, count: int, context: Any, available: Any, seed: int
     ) -> list[Any]:
-        """`reduce(turn, key, scores)` for each of several sets of draws."""
+        """`reduce(turn, key, scores)` for each of several sets of draws.
+
+        Where there are no scores, it gets the parameters.
+        """
         problem, size = self.problem, self._at_once(min(count, _DRAWS_AT_ONCE))
 
         def some(belief: Any, words: jax.Array, place: Any, context: Any, request: Any) -> Any:
             first, second = jax.random.split(jax.random.fold_in(as_key(words), place))
             turn = self._turn(belief, context, request)
+            if problem.rewards.search:
+                return reduce(turn, second, problem.posterior.draws(first, belief, size))
             return reduce(turn, second, turn.draws(first, size))
 
-        now, given = self._now(), (problem.admission.context(context), self._request(available)[1])
-        words, belief = seed_words(some_seed(seed)), now.known.belief
+        given = problem.admission.context(context), self._request(available)[1]
+        words, belief = seed_words(some_seed(seed)), self._belief()
         return [
             self._call(name, some, words, i, *given, belief=belief)
             for i in range(-(-count // size))
@@ -268,10 +325,9 @@ class PosteriorView:
         return encoding.offered(mask)[0], as_words(encoding.pack(mask))
 
     def _turn(self, belief: Any, context: Any, request: Any) -> Turn:
-        allowed, items = self.problem.actions.encoding.unpack(request)
-        return Turn(
-            self.problem, belief, 1, context, allowed, self.problem.actions.cold_start(), items
-        )
+        actions = self.problem.actions
+        request = actions.encoding.unpack(request)._replace(warm=actions.cold_start())
+        return Turn(self.problem, belief, 1, context, *request)
 
     def _drawn_size(self) -> int:
         model = self.problem.traced

@@ -12,7 +12,9 @@ import numpy as np
 from bayesbandit.live.engine import Engine
 from bayesbandit.live.settings import described
 from bayesbandit.live.state import AgentState
+from bayesbandit.modeling.digests import digest
 from bayesbandit.modeling.fingerprints import of_jaxpr, of_text
+from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import stacked
 from bayesbandit.policies.learner import Knowledge
 from bayesbandit.store.base import Store, to_json
@@ -77,15 +79,18 @@ def _key(engine: Engine) -> str:
     text = to_json(
         [described(engine.problem, learner.policy), AgentState._fields, str(engine.like)]
     )
+    if not isinstance(engine.problem.request, str):  # A user's posterior may have new code.
+        text += digest(engine.problem.request)
     if learner.has_memory:  # A policy's name does not show that its code has changed.
 
         def first_update() -> Any:
+            key = as_key(seed_words(0))
             memory = jax.tree.map(
                 lambda x, like: jnp.asarray(x, like.dtype),
-                learner.policy.init(engine.problem),
+                learner.policy.started(key, engine.problem),
                 engine.like.memory,
             )
-            return learner.remember(memory, *stacked((engine.blank, 0.0)))
+            return learner.remember(key, memory, *stacked((engine.blank, 0.0)))
 
         text += of_jaxpr(jax.make_jaxpr(first_update)())
     return of_text(text)

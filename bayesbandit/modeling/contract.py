@@ -62,8 +62,8 @@ def _check_sites(model: Model) -> None:
         site = model.sites[name]
         if site.masked or site.scaled or site.family is dist.ImproperUniform:
             raise ModelError(
-                f"The prior of {name!r} is masked, scaled or improper, so it cannot be drawn "
-                "from. Give it a proper prior, outside any mask or scale handler."
+                f"The prior of {name!r} is masked or scaled, or is flat in a way that is not "
+                "supported. Give it a proper prior, outside any mask or scale handler."
             )
     for name in model.outcomes:
         multivariate = model.inspect(name, lambda law: law.base.event_dim and not law.gaussian())

@@ -6,11 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 from jax.extend.core import get_opaque_trace_state
 from jax.interpreters.partial_eval import dce_jaxpr
 from numpyro.primitives import Messenger
 
 from bayesbandit.core.errors import ModelError
+from bayesbandit.modeling import flat
 from bayesbandit.modeling.frozen import take_apart
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND
@@ -75,7 +77,7 @@ class Recording:
             raise _changing()
         number = isinstance(result, jax.Array) and result.size == 1
         self.returns_unnamed = number and not any(result is x["value"] for x in recorder.messages)
-        self.sites, self.plates = recorder.sites, recorder.plates
+        self.sites, self.plates, self.flat = recorder.sites, recorder.plates, recorder.flat
         self._substituted, self.fixed_noise = recorder.substituted, recorder.fixed_noise
         arrays: dict[str, list[Any]] = {name: [] for name in self.sites}
         for name, parts in recorder.parts.items():
@@ -97,6 +99,7 @@ class Recorder(Messenger):
         self.parts: dict[str, tuple[Any, ...]] = {}
         self.plates: dict[str, dict[str, int]] = {}
         self.substituted: list[str] = []
+        self.flat: list[str] = []
         self.fixed_noise: set[str] = set()
         self.messages: list[Any] = []
 
@@ -143,7 +146,13 @@ class Recorder(Messenger):
 
     def _sample(self, msg: Any, outcome: bool) -> None:
         name, role, per_round = msg["name"], "parameter", bool(msg["infer"].get(PER_ROUND))
+        free = msg["value"] is None and not (outcome or per_round)
+        if free and (proper := flat.stand_in(msg["fn"])) is not None:
+            msg["fn"] = proper
+            self.flat.append(name)
         law = Law.of(msg["fn"], msg["kwargs"].get("sample_shape", ()), msg["scale"])
+        if name in self.flat and law.family in (dist.Uniform, dist.Dirichlet):
+            self.flat.remove(name)  # It was proper already.
         dtype = self.dtypes[law.discrete]
         if msg["value"] is not None:
             role, observed = "factor", jnp.asarray(msg["value"])

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from bayesbandit.core.compiling import jit
+
 _PASSES_LEFT_OUT = (
     # Handing each small array operation to a pool of threads costs more than the operation.
     "cpu-parallel-task-assigner",
@@ -37,12 +39,13 @@ class _CpuOptions(Mapping[str, Any]):
 
 COMPILER_OPTIONS: Any = _CpuOptions()
 """For the outermost `jax.jit` of a loop over a block of runs, where blocks share out the cores."""
+QUICKLY = {"xla_backend_optimization_level": 0}
+"""For what runs only once."""
 
 
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` as NumPy arrays: one quick compilation, not one for each operation."""
-    quick = {"xla_backend_optimization_level": 0}
-    return jax.device_get(jax.jit(function, compiler_options=quick)(*arguments))
+    return jax.device_get(jit(function, compiler_options=QUICKLY)(*arguments))
 
 
 def stored(value: jax.Array) -> jax.Array:

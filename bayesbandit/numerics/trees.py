@@ -27,3 +27,8 @@ def stacked(one: Any) -> Any:
 def strong(tree: Any) -> Any:
     """Drop JAX's weak types, so that a function's result is accepted as its next argument."""
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), tree)
+
+
+def either(condition: Any, first: Any, second: Any) -> Any:
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -38,11 +39,16 @@ class Policy(ABC):
     uses_posterior: ClassVar[bool] = True
     """If not, simulations do not keep one."""
 
+    @property
+    def remembers(self) -> bool:
+        """Whether the policy needs to be told of rewards."""
+        return type(self).update is not Policy.update
+
     def check(self, problem: Problem) -> None:  # noqa: B027
         """Raise `ModelError` if the problem is outside the policy's assumptions."""
 
     def init(self, problem: Problem) -> Any:
-        """The policy's own state: a pytree of arrays."""
+        """The policy's own state: a pytree of arrays. Add a parameter `key` to get a random key."""
         return ()
 
     @abstractmethod
@@ -50,12 +56,20 @@ class Policy(ABC):
         """Pick an action."""
 
     def update(self, state: Any, feedback: Feedback) -> Any:
-        """The state after an outcome."""
+        """The state after an outcome. Add a parameter `key` to get a random key."""
         return state
 
     def probabilities(self, key: jax.Array, state: Any, turn: Turn) -> jax.Array | None:
         """On arms, the chance that `choose` picks each, if it is known exactly."""
         return None
+
+    def started(self, key: jax.Array, problem: Problem) -> Any:
+        """`init`, with the key if it takes one."""
+        return _keyed(self.init, key, problem)
+
+    def updated(self, key: jax.Array, state: Any, feedback: Feedback) -> Any:
+        """`update`, with the key if it takes one."""
+        return _keyed(self.update, key, state, feedback)
 
     def numbers(self) -> dict[str, float]:
         """The `traced` fields that hold numbers."""
@@ -96,6 +110,15 @@ class IndexPolicy(Policy):
         """Where the index comes from draws, these are given the draws that `choose` makes."""
         scores = turn.restrict(self.index(jax.random.split(key)[0], state, turn))
         return evenly(leaders(scores))
+
+
+def _keyed(method: Callable[..., Any], key: jax.Array, *arguments: Any) -> Any:
+    names = [*inspect.signature(method).parameters]
+    if "key" not in names:
+        return method(*arguments)
+    if (place := names.index("key")) >= len(arguments):
+        return method(*arguments, key=key)
+    return method(*arguments[:place], key, *arguments[place:])
 
 
 def evenly(allowed: jax.Array) -> jax.Array:

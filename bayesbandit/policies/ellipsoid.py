@@ -120,7 +120,7 @@ def _search(key: jax.Array, turn: Turn, favour: Favour, starts: jax.Array) -> Ch
         key, scores = inputs
 
         def step(carry: tuple[Any, jax.Array], _: None) -> tuple[Any, tuple[Choice, jax.Array]]:
-            choice = turn.actions.best(key, carry[1], carry[0])
+            choice = turn.actions.maximise(key, carry[1], turn.request._replace(warm=carry[0]))
             scores, worth = most_hopeful(choice.action)
             return (choice.warm, scores), (choice._replace(warm=()), worth)
 

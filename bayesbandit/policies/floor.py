@@ -11,15 +11,21 @@ from bayesbandit.core.checks import check_number
 from bayesbandit.core.errors import ModelError
 from bayesbandit.numerics import samplers
 from bayesbandit.policies.base import Feedback, Policy
+from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 
 
-def check_floor(floor: Any, problem: Problem) -> float:
+def check_floor(floor: Any, problem: Problem, policy: Policy) -> float:
     """The floor as a float, if every arm can have that probability."""
     check_number("floor", floor, 0, 1)
     if floor and not problem.actions.encoding.one_arm:
         raise ModelError("A floor needs bb.Arms. To explore elsewhere, use bb.EpsilonGreedy.")
+    if floor and isinstance(policy, Constrained):
+        raise ModelError(
+            "A floor would break a Constrained policy's limits. Constrain bb.EpsilonGreedy, whose "
+            "exploration counts towards them, or use floor=0."
+        )
     if floor * problem.actions.size > 1 + 1e-9:
         size = problem.actions.size
         raise ModelError(f"With {size} arms the floor can be at most {1 / size:.4g}, not {floor}.")
@@ -36,11 +42,15 @@ class Floored(Policy):
     policy: Policy
     floor: float
 
-    def init(self, problem: Problem) -> Any:
-        return self.policy.init(problem)
+    def started(self, key: jax.Array, problem: Problem) -> Any:
+        return self.policy.started(key, problem)
 
-    def update(self, state: Any, feedback: Feedback) -> Any:
-        return self.policy.update(state, feedback)
+    def updated(self, key: jax.Array, state: Any, feedback: Feedback) -> Any:
+        return self.policy.updated(key, state, feedback)
+
+    @property
+    def remembers(self) -> bool:
+        return self.policy.remembers
 
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
         choice = self.policy.choose(key, state, turn)

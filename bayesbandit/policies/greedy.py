@@ -27,6 +27,10 @@ class Greedy(IndexPolicy):
     def index(self, key: jax.Array, state: Any, turn: Turn) -> jax.Array:
         return turn.law(key).mean()
 
+    def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
+        searches = turn.problem.rewards.search
+        return turn.best_on_average(key) if searches else super().choose(key, state, turn)
+
 
 @dataclass(frozen=True)
 class EpsilonGreedy(Policy):
@@ -53,16 +57,17 @@ class EpsilonGreedy(Policy):
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
         first, second, third = jax.random.split(key, 3)
         greedy = Greedy().choose(first, (), turn)
-        explore = samplers.uniform(second) < self._at(turn.t)
+        explore = samplers.uniform(second) < self.epsilon_at(turn.t)
         action = turn.actions.encoding.explore(third, explore, greedy.action, turn.request)
         return greedy._replace(action=action)
 
     def probabilities(self, key: jax.Array, state: Any, turn: Turn) -> jax.Array:
         greedy: Any = Greedy().probabilities(jax.random.split(key, 3)[0], (), turn)
-        epsilon = self._at(turn.t)
+        epsilon = self.epsilon_at(turn.t)
         return epsilon * evenly(turn.allowed) + (1 - epsilon) * greedy
 
-    def _at(self, t: Any) -> Any:
+    def epsilon_at(self, t: Any) -> Any:
+        """The chance of exploring in a round. Traced."""
         schedule = self.epsilon
         if not callable(schedule):
             return schedule

@@ -33,11 +33,11 @@ class InformationDirected(Policy):
         check_count("draws", self.draws, 8, MOST_DRAWS)
 
     def check(self, problem: Problem) -> None:
-        listed(problem.actions, self, MOST_ACTIONS)
+        listed(problem, self, MOST_ACTIONS)
         require_finite(problem, self, "mean")
 
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
-        keys, actions = jax.random.split(key, 3), listed(turn.actions, self, MOST_ACTIONS)
+        keys, actions = jax.random.split(key, 3), listed(turn.problem, self, MOST_ACTIONS)
         free = allowed(turn, actions)
         draws = jnp.where(free, worths(keys[0], turn, actions, self.draws), 0)
         one, other, share = best_mixture(keys[1], *regret_and_information(draws, free), free)

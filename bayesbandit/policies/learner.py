@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.choices import Choice
+from bayesbandit.actions.choices import Choice, Request
 from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.model import Row
 from bayesbandit.numerics.batching import block_max
@@ -48,25 +48,25 @@ class Learner:
     @property
     def has_memory(self) -> bool:
         """Whether the policy needs to be told of rewards."""
-        return type(self.policy).update is not Policy.update
+        return self.policy.remembers
 
     def init(self, key: jax.Array, rows: int = 0) -> Knowledge:
         """Before any outcome, with room for `rows` of them."""
         belief = self.problem.posterior.init(key, rows) if self.keeps_posterior else ()
-        return Knowledge(belief, strong(self.policy.init(self.problem)))
+        return strong(Knowledge(belief, self.policy.started(_own(key), self.problem)))
 
     def turn(
         self,
         known: Knowledge,
         t: Any,
         context: Any,
-        available: Any = None,
+        request: Request | None = None,
         warm: Any = None,
-        items: Any = None,
     ) -> Turn:
         """What the policy is shown."""
         warm = self.problem.actions.cold_start() if warm is None else warm
-        return Turn(self.problem, known.belief, t, context, available, warm, items)
+        request = (request or Request())._replace(warm=warm)
+        return Turn(self.problem, known.belief, t, context, *request)
 
     def choose(self, key: jax.Array, known: Knowledge, turn: Turn) -> Choice:
         """The policy's choice, with arrays of fixed types in every field."""
@@ -92,7 +92,7 @@ class Learner:
         belief = known.belief
         if self.keeps_posterior:
             belief = self.problem.posterior.update(key, belief, rows._replace(weight=weights), fade)
-        return Knowledge(belief, self.remember(known.memory, rows, memos))
+        return Knowledge(belief, self.remember(key, known.memory, rows, memos))
 
     def learn(
         self, key: jax.Array, known: Knowledge, rows: Row, memos: jax.Array, delay: int = 0
@@ -108,18 +108,26 @@ class Learner:
         weights = rows.weight * problem.kept(delay + np.arange(count)[::-1])
         return self.absorb(key, known, rows, memos, weights, problem.lost(count))
 
-    def remember(self, memory: Any, rows: Row, memos: jax.Array) -> Any:
+    def remember(self, key: jax.Array, memory: Any, rows: Row, memos: jax.Array) -> Any:
         """Tell the policy of each observed row, as many times as its weight."""
         if not self.has_memory:
             return memory
 
-        def tell(memory: Any, row: Row, memo: jax.Array) -> Any:
+        def tell(time: Any, memory: Any, row: Row, memo: jax.Array, place: Any) -> Any:
             feedback = Feedback(row.action, row.context, self.problem.rewards.of(row), memo)
-            new = self.policy.update(memory, feedback)
+            own = jax.random.fold_in(jax.random.fold_in(_own(key), place), time)
+            new = self.policy.updated(own, memory, feedback)
             return jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype), new, memory)
 
-        def repeat(memory: Any, one: tuple[Row, jax.Array]) -> tuple[Any, None]:
+        def repeat(memory: Any, one: tuple[Row, jax.Array, Any]) -> tuple[Any, None]:
             times = block_max(one[0].weight.astype(int))  # Equal in all the runs of a block.
-            return jax.lax.fori_loop(0, times, lambda _, memory: tell(memory, *one), memory), None
+            return jax.lax.fori_loop(
+                0, times, lambda i, memory: tell(i, memory, *one), memory
+            ), None
 
-        return jax.lax.scan(repeat, memory, (rows, memos))[0]
+        return jax.lax.scan(repeat, memory, (rows, memos, np.arange(len(memos))))[0]
+
+
+def _own(key: jax.Array) -> jax.Array:
+    """The policy's share of a key that the posterior uses too."""
+    return jax.random.fold_in(key, 2**31 + 1)

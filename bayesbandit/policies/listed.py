@@ -4,17 +4,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.actions.base import ActionSpace
 from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.policies.turn import Turn
+from bayesbandit.problem import Problem
 
 MOST_DRAWS = 100_000
 
 
-def listed(actions: ActionSpace, policy: object, most: int) -> np.ndarray:
+def listed(problem: Problem, policy: object, most: int) -> np.ndarray:
     """Every action that can be best, stacked, or `ModelError` if there are over `most`."""
-    if (found := actions.encoding.listing(most)) is None:
+    actions, search = problem.actions, problem.rewards.search
+    # The best point for a curved reward need not be a vertex.
+    found = search.listed if search and actions.encoding.linear else actions.encoding.listing(most)
+    if found is None or len(found) > most:
         raise ModelError(
             f"{type(policy).__name__} compares the actions one by one, so it needs a list of at "
             f"most {most:,}, and those of {actions!r} cannot be so listed. Use Thompson, or give "

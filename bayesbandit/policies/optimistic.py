@@ -26,6 +26,7 @@ class _Optimist(IndexPolicy):
         return not self._searches(problem) or problem.actions.candidates() is not None
 
     def check(self, problem: Problem) -> None:
+        problem.rewards.require_scores(type(self).__name__)
         if not self.is_exact(problem):
             warnings.warn(
                 f"{type(self).__name__} is heuristic on {problem.actions!r}: the actions are too "

@@ -35,8 +35,7 @@ class Thompson(Policy):
             require_finite(problem, self, "mean")
 
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
-        first, second = jax.random.split(key)
-        choice = turn.best(second, turn.draw(first, self.scale))
+        choice = turn.best_for_draw(key, self.scale)
         # A route that is best only for the clipped draw is still a fair way to explore.
         return choice._replace(failed=jnp.logical_and(choice.failed, ~jnp.asarray(choice.clipped)))
 

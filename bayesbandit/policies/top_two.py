@@ -37,10 +37,10 @@ class TopTwoThompson(Policy):
         check_count("draws", self.draws, 8, MOST_DRAWS)
 
     def check(self, problem: Problem) -> None:
-        listed(problem.actions, self, MOST_ACTIONS)
+        listed(problem, self, MOST_ACTIONS)
 
     def choose(self, key: jax.Array, state: Any, turn: Turn) -> Choice:
-        keys, actions = jax.random.split(key, 5), listed(turn.actions, self, MOST_ACTIONS)
+        keys, actions = jax.random.split(key, 5), listed(turn.problem, self, MOST_ACTIONS)
         free = allowed(turn, actions)
         first = worth(turn, actions, turn.problem.posterior.sample(keys[0], turn.belief))
         first = jnp.where(free, first, -jnp.inf)

@@ -13,6 +13,7 @@ import numpy as np
 from bayesbandit.core.errors import ModelError, SolverError
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.policies.base import Policy
+from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.learner import FAILED
 from bayesbandit.problem import Problem
 from bayesbandit.simulation import sizes
@@ -106,10 +107,15 @@ class Job:
     @cached_property
     def _blocks(self) -> dict[str, Block]:
         blocks = {}
+        own = {k: x.limits for k, x in self.policies.items() if isinstance(x, Constrained)}
         for name, policy in self.policies.items():
-            make = partial(Block, Loop(self.world, policy, self.layout))
+            limits = own.get(name, next(iter(own.values()), ()))
+            with self.problem.precision():
+                for limit in limits:
+                    self.world.rewards.mean_of(limit.site)
+            make = partial(Block, Loop(self.world, policy, self.layout, limits))
             identity = policy.identity()
-            key = Block, self.world.identity, identity, self.layout
+            key = Block, self.world.identity, identity, self.layout, limits
             blocks[name] = make() if identity is None else self.problem.cache.get(key, make)
         return blocks
 

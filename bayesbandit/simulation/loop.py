@@ -9,12 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.modeling.model import Row
+from bayesbandit.actions.choices import Choice, Request
+from bayesbandit.core.compiling import jit
+from bayesbandit.modeling.model import CONTEXT, ROUND, Row
 from bayesbandit.modeling.program import Given
+from bayesbandit.modeling.rewards.limits import Limit
 from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key
 from bayesbandit.numerics.trees import stacked, strong
 from bayesbandit.policies.base import Policy
+from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.learner import Knowledge, Learner
 from bayesbandit.simulation.world import FAULTS, Optimum, World
 
@@ -53,6 +57,8 @@ class Run(NamedTuple):
     waiting: Any
     """The latest rows and memos, in a ring, if they arrive late or in batches."""
     flags: dict[str, jax.Array]
+    within: Any
+    """`World.within`, where there are limits and it is the same in every round."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class Loop:
     world: World
     policy: Policy
     layout: Layout
+    limits: tuple[Limit, ...] = ()
+    """Those whose violation is reported. A `Constrained` policy's regret is under them too."""
 
     def learner(self, numbers: dict[str, Any]) -> Learner:
         """The policy with its settings, and its posterior if that is needed."""
@@ -85,6 +93,9 @@ class Loop:
             None if self.world.steady else truth.optimum,
             waiting,
             {name: jnp.zeros((), bool) for name in FLAGS},
+            self._within(truth, self.world.model.example.context, 1)
+            if self._fixed_limits
+            else None,
         )
 
     def step(
@@ -94,13 +105,15 @@ class Loop:
         world, learner = self.world, self.learner(numbers)
         # The same keys as `split` gives, but those that go unused are never computed.
         key = _round_key(truth, t)
-        keys = [jax.random.fold_in(key, use) for use in range(5)]
+        keys = [jax.random.fold_in(key, use) for use in range(6)]
         context, optimum = world.draw_context(keys[0]), truth.optimum
+        encoding = world.problem.actions.encoding
+        request = encoding.draw_request(keys[5])
         if run.optimum is not None:
-            optimum = world.optimum(keys[1], truth.parameters, context, t, run.optimum.warm)
-        choice = learner.choose(
-            keys[2], run.known, learner.turn(run.known, t, world.shown(context), warm=run.warm)
-        )
+            own = request._replace(warm=run.optimum.warm)
+            optimum = world.optimum(keys[1], truth.parameters, context, t, own)
+        turn = learner.turn(run.known, t, world.shown(context), request, run.warm)
+        choice = learner.choose(keys[2], run.known, turn)
         row, faults = world.play(keys[3], truth.parameters, Given(choice.action, context, t))
         known, waiting = self._deliver(learner, keys[4], run, (row, choice.memo), t)
 
@@ -110,29 +123,57 @@ class Loop:
         }
         flags = {name: run.flags[name] | faults[name] for name in FLAGS}
         report = {"regret": world.regret(optimum, choice.action)}
+        if self.limits:
+            most, over = run.within or self._within(truth, context, t)
+            report["excess"] = over[:, encoding.position(choice.action)]
+            if isinstance(self.policy, Constrained):
+                report["regret"] = most - encoding.total(optimum.scores, choice.action)
         if world.problem.actions.outcome_is_cost:
             report["least_cost"] = -optimum.reward
         if self.layout.trajectories:
             report["action"] = choice.action
-        return Run(known, choice.warm, run.optimum and optimum, waiting, flags), report
+        return Run(known, choice.warm, run.optimum and optimum, waiting, flags, run.within), report
 
     def ending(self, numbers: dict[str, Any], truth: Truth, run: Run, t: Any) -> dict[str, Any]:
         """What the posterior makes of round `t`'s problem, after the last round."""
         world, keys = self.world, jax.random.split(_round_key(truth, t + 1), 4)
         context = world.draw_context(keys[0])
-        optimum = world.optimum(keys[1], truth.parameters, context, t, truth.optimum.warm)
-        turn = self.learner(numbers).turn(run.known, t + 1, world.shown(context))
-        law = turn.law(keys[2])
-        low, median, high = jax.vmap(law.upper)(jnp.array([0.95, 0.5, 0.05]))
-        mean = law.mean()
-        favourite = turn.best(keys[3], jnp.where(jnp.isfinite(mean).all(), mean, median))
-        covered, unsure = (low <= optimum.scores) & (optimum.scores <= high), low < high
+        problem = world.problem
+        request = problem.actions.encoding.draw_request(jax.random.fold_in(keys[0], 1))
+        own = request._replace(warm=truth.optimum.warm)
+        optimum = world.optimum(keys[1], truth.parameters, context, t, own)
+        turn = self.learner(numbers).turn(run.known, t + 1, world.shown(context), request)
+        if problem.rewards.search or world.rewards.search:  # Some actions stand in for the scores.
+            probes = problem.actions.examples()
+            law, favourite = turn.law_of(keys[2], probes), turn.best_on_average(keys[3])
+            low, high = jax.vmap(law.upper)(jnp.array([0.95, 0.05]))
+            true = world.rewards.scores(truth.parameters, context, t, probes)
+        else:
+            law, true = turn.law(keys[2]), optimum.scores
+            low, median, high = jax.vmap(law.upper)(jnp.array([0.95, 0.5, 0.05]))
+            mean = law.mean()
+            favourite = turn.best(keys[3], jnp.where(jnp.isfinite(mean).all(), mean, median))
+        covered, unsure = (low <= true) & (true <= high), low < high
+        regret = world.regret(optimum, favourite.action)
+        if isinstance(self.policy, Constrained):  # It settles on a mixture.
+            shares = self.policy.settled().probabilities(keys[3], (), turn)
+            favourite = Choice(jnp.asarray(problem.actions.encoding.each())[shares.argmax()])
+            regret = self._within(truth, context, t)[0] - shares @ true
         return {
             "final_action": favourite.action,
-            "final_regret": world.regret(optimum, favourite.action),
+            "final_regret": regret,
             "unsolved": jnp.logical_or(favourite.clipped, optimum.failed),
             "coverage": (covered & unsure).sum() / unsure.sum(),
         }
+
+    @property
+    def _fixed_limits(self) -> bool:
+        model, rewards = self.world.model, self.world.rewards
+        uses = [model.depends(rewards.mean_of(x.site)) & {CONTEXT, ROUND} for x in self.limits]
+        return bool(self.limits) and self.world.steady and not any(uses)
+
+    def _within(self, truth: Truth, context: Any, t: Any) -> tuple[jax.Array, jax.Array]:
+        return self.world.within(as_key(truth.words), self.limits, truth.parameters, context, t)
 
     def _deliver(
         self, learner: Learner, key: jax.Array, run: Run, new: Any, t: Any
@@ -158,7 +199,9 @@ def draw_truth(world: World, fixed: dict[str, Any], seed: jax.Array, run: jax.Ar
     first, second = jax.random.split(jax.random.fold_in(jax.random.fold_in(as_key(words), 0), 0))
     parameters = world.draw_parameters(first, fixed)
     context, warm = world.model.example.context, world.problem.actions.cold_start()
-    return Truth(words, parameters, world.optimum(second, parameters, context, 1, warm))
+    return Truth(
+        words, parameters, world.optimum(second, parameters, context, 1, Request(warm=warm))
+    )
 
 
 def _round_key(truth: Truth, t: Any) -> jax.Array:
@@ -175,7 +218,7 @@ class Compiled:
     def __call__(self, *arguments: Any) -> Any:
         with self._lock:
             if self._executable is None:
-                jitted = jax.jit(self._function, compiler_options=COMPILER_OPTIONS)
+                jitted = jit(self._function, compiler_options=COMPILER_OPTIONS)
                 # A GPU would otherwise multiply matrices with three digits.
                 with jax.default_matmul_precision("highest"):
                     self._executable = jitted.lower(*arguments).compile()

@@ -65,13 +65,19 @@ class RegretRecord:
         self._curves: dict[str, list[Curve]] = {}
         self._kept: dict[str, list[np.ndarray]] = {}
 
-    def add(self, regret: np.ndarray, least_cost: Any = None, **records: np.ndarray) -> None:
+    def add(
+        self, regret: np.ndarray, least_cost: Any = None, excess: Any = None, **records: np.ndarray
+    ) -> None:
         """Add some rounds. Arrays have rounds first, then runs, or one entry that all share."""
         regret = np.broadcast_to(regret.astype(np.float64), (len(regret), self._runs))
         curves = {"regret": regret, "cumulative_regret": (total := self._running("regret", regret))}
         if least_cost is not None:
             least = self._running("least_cost", least_cost)
             curves["ratio_to_optimal"] = 1 + total / np.where(least > 0, least, np.nan)
+        if excess is not None:
+            over = np.maximum(self._running("excess", excess), 0).sum(2)
+            rounds = self._running("rounds", np.ones((len(over), 1)))
+            curves |= {"violation": over / rounds, "cumulative_violation": over}
         for name, values in curves.items():
             self._curves.setdefault(name, []).append(Curve.of(values.T))
         for name, x in records.items() if self._trajectories else ():
@@ -82,6 +88,8 @@ class RegretRecord:
         """All the rounds so far."""
         kept = {name: np.concatenate(parts, 1) for name, parts in self._kept.items()}
         curves = {name: Curve.chain(parts) for name, parts in self._curves.items()}
+        if "excess" in self._totals:
+            kept["total_violation"] = np.maximum(self._totals["excess"], 0).sum(1)
         return Tally(curves, {"total_regret": self._totals["regret"]} | kept | per_run)
 
     def _running(self, name: str, values: np.ndarray) -> np.ndarray:

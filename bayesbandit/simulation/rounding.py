@@ -36,7 +36,13 @@ def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Proble
     with problem.precision():
         world = World(problem, truth, params)
     fits = problem.actions.fits_float32 and problem.posterior.fits_float32
-    if horizon > MOST_ROUNDS or in_float64() or not fits:
+    if (
+        horizon > MOST_ROUNDS
+        or in_float64()
+        or not fits
+        or problem.rewards.search
+        or world.rewards.search
+    ):
         return problem
     if (narrow := problem.in_float32) is None:
         return problem

@@ -10,6 +10,7 @@ from bayesbandit.core.errors import BanditWarning, InferenceWarning, ModelError
 from bayesbandit.core.lazy import xr
 from bayesbandit.data.files import FilePath
 from bayesbandit.policies.base import Policy, check_policy
+from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.learner import CLIPPED
 from bayesbandit.problem import Problem, check_problem
 from bayesbandit.simulation import sizes, workers
@@ -70,6 +71,7 @@ def simulate(
     xarray.Dataset
         `regret`, `cumulative_regret` and, on paths, `ratio_to_optimal`, each with its `_se`, over
         (policy, round). `total_regret`, and counts of any inference trouble, over (policy, run).
+        With a `Constrained` policy, also `violation`, `cumulative_violation` and `total_violation`.
         `attrs["precision"]` is `"float32"` where a check showed that to be harmless, or else
         `"float64"`.
     """
@@ -84,8 +86,15 @@ def simulate(
     sizes.check_fit(problem, job.layout, job.horizon, job.runs, len(named))
     for policy in named.values():
         check_policy(policy, problem)
+        if (flat := problem.traced.program.flat) and (policy.uses_posterior or endings):
+            raise ModelError(
+                f"A run starts with no data, when the flat prior of {flat[0]!r} "
+                "leaves no posterior to act on. Give it a proper prior."
+            )
 
-    wide, job = job, job.narrowed()
+    # Only the rewards are checked in float32, and not what a limit bounds.
+    limited = any(isinstance(policy, Constrained) for policy in named.values())
+    wide, job = job, job if limited else job.narrowed()
     precision = job.problem.dtype.name
     saved = None if checkpoint is None else Checkpoint(checkpoint, wide, precision)
     if saved and saved.block != job.layout.block:

@@ -10,6 +10,8 @@ NUMBERS_PER_BLOCK = 2**19
 """Blocks shrink as runs grow, to stay in cache and to waste little on the last, unfilled block."""
 HOST_NUMBERS = 2**23
 """Each round of a block that is solved on the host pays for one call out of compiled code."""
+SEARCHES_PER_BLOCK = 4
+"""A search works on many actions at once already, and each waits for the slowest in its block."""
 ACCELERATOR_NUMBERS = 2**26
 ACCELERATOR_RUNS = 2**13
 
@@ -17,6 +19,7 @@ ACCELERATOR_RUNS = 2**13
 def runs_per_block(problem: Problem, layout: Layout) -> int:
     """A power of two. It does not depend on the runs or the workers, and so neither do results."""
     numbers, most = NUMBERS_PER_BLOCK, problem.actions.runs_per_block
+    most = min(most, SEARCHES_PER_BLOCK) if problem.rewards.search else most
     # Sampled posteriors and solvers on the host take a block's runs one after another.
     if problem.posterior.cheap and problem.actions.solved_on_host:
         numbers = HOST_NUMBERS

@@ -1,12 +1,13 @@
 """The true model of a simulation: it draws parameters and outcomes, and defines regret."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.actions.choices import Request
 from bayesbandit.core.casting import as_numbers, cast
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.inference.conjugate.families import part_of
@@ -16,7 +17,9 @@ from bayesbandit.modeling import contract
 from bayesbandit.modeling.model import CONTEXT, ROUND, Row
 from bayesbandit.modeling.program import Given
 from bayesbandit.modeling.proofs.ranges import out_of_range
+from bayesbandit.modeling.rewards.limits import Limit, excesses, units
 from bayesbandit.modeling.rewards.scores import Rewards
+from bayesbandit.numerics.mixtures import best_mixture
 from bayesbandit.problem import Problem
 from bayesbandit.simulation import truths
 
@@ -42,7 +45,7 @@ class Optimum(NamedTuple):
     clipped: jax.Array
     failed: jax.Array
     setting: Any = ()
-    """On slates, whose scores do not add up: the parameters, the context and the round."""
+    """Where no scores add up to the reward: the parameters, the context and the round."""
 
 
 class World:
@@ -67,6 +70,11 @@ class World:
                 "changes from round to round. Give simulate a truth= that has none."
             )
         self.fixed = self._fixed({} if params is None else params)
+        for name in {*model.program.flat} - {*self.fixed}:
+            raise ModelError(
+                f"True values cannot be drawn from the flat prior of {name!r}. Fix it with "
+                "params=, or give it a proper prior."
+            )
         self.identity = (
             self.own or model.program.fingerprint,
             self.source,
@@ -75,12 +83,13 @@ class World:
         self._careful = bool(
             not self.own or self.fixed or model.contexts or problem.posterior.method != "conjugate"
         )
-        uses = model.depends(
-            lambda values, given: self.rewards.scores(values, given.context, given.t)
-        )
-        if self.rewards.ranking:
-            uses |= model.depends(self.rewards.expected)
-        self.steady = not uses & {CONTEXT, ROUND}
+        self._by_action = bool(self.rewards.ranking or self.rewards.search)
+        uses = model.depends(self.rewards.expected) if self._by_action else frozenset()
+        if not self.rewards.search:
+            uses |= model.depends(
+                lambda values, given: self.rewards.scores(values, given.context, given.t)
+            )
+        self.steady = not (uses & {CONTEXT, ROUND} or model.actions.encoding.brings_trips)
         """Whether the best action is the same in every round."""
 
     def draw_parameters(self, key: jax.Array, fixed: dict[str, Any]) -> dict[str, jax.Array]:
@@ -101,10 +110,21 @@ class World:
         ours, columns = self.problem.traced.contexts, self.model.contexts.unpack(context)
         return ours.pack({n: jnp.asarray(columns[n], x.dtype) for n, x in ours.specs.items()})
 
-    def optimum(self, key: jax.Array, parameters: Any, context: Any, t: Any, warm: Any) -> Optimum:
+    def optimum(
+        self, key: jax.Array, parameters: Any, context: Any, t: Any, request: Request
+    ) -> Optimum:
         """The true scores, and the best that can be done."""
+        if self.rewards.search:
+            given = Given(self.model.example.action, context, t)
+            best = self.rewards.best(key, parameters, given, request, thoroughly=True)
+            reward = self.rewards.expected(parameters, given._replace(action=best.action))
+            flags = jnp.asarray(best.clipped), jnp.asarray(best.failed)
+            warm = best.warm or request.warm
+            return Optimum(
+                reward, reward, reward, warm, *flags, (parameters, context, jnp.asarray(t, int))
+            )
         scores = self.rewards.scores(parameters, context, t)
-        best = self.problem.actions.best(key, scores, warm)
+        best = self.problem.actions.maximise(key, scores, request)
         action, ranking = best.action, self.rewards.ranking
         if ranking:
             action = ranking.arrange(action, lambda: ranking.weights(parameters, context, t))
@@ -116,14 +136,25 @@ class World:
 
     def regret(self, optimum: Optimum, action: jax.Array) -> jax.Array:
         """The expected reward that an action gives up."""
-        if self.rewards.ranking:
+        if self._by_action:
             parameters, context, t = optimum.setting
             gap = optimum.reward - self.rewards.expected(parameters, Given(action, context, t))
+            if self.rewards.search:  # An action that beats the search is the best that is known.
+                return jnp.maximum(gap, 0)
             # The ranking was checked on examples only, so a slate that beats it must show.
             rounding = 16 * jnp.finfo(gap.dtype).eps * jnp.abs(optimum.reward)
             return jnp.where(jnp.abs(gap) <= rounding, 0, gap)
         gap = optimum.total - self.problem.actions.encoding.total(optimum.scores, action)
         return jnp.where(optimum.clipped, gap, jnp.maximum(gap, 0))  # Rounding alone can go below.
+
+    def within(
+        self, key: jax.Array, limits: Sequence[Limit], parameters: Any, context: Any, t: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        """The reward of the best mixture within some limits, and each arm's excess over each."""
+        over = excesses(self.rewards, limits, parameters, context, t)
+        scores = self.rewards.scores(parameters, context, t)
+        shares = best_mixture(key, scores, over / units(limits), jnp.ones(len(scores), bool))
+        return shares @ scores, over
 
     def play(self, key: jax.Array, parameters: Any, given: Given) -> tuple[Row, dict[str, Any]]:
         """A round as the agent observes it, and a flag for each of `FAULTS`."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import bayesbandit as bb
+from bayesbandit.actions.choices import Request
 from bayesbandit.simulation.world import World
 
 SLATES = bb.Slates(list("abcde"), 3)
@@ -113,7 +114,7 @@ def test_unknown_and_contextual_slot_weights_are_followed():
         world, notice = World(problem, None, None), np.array([WEIGHT, [0.1, 0.9, 0.4]], np.float32)
         assert not world.steady
         optimum = jax.jit(
-            lambda c: world.optimum(KEYS[0], {"theta": THETA, "notice": notice}, c, 1, ())
+            lambda c: world.optimum(KEYS[0], {"theta": THETA, "notice": notice}, c, 1, Request())
         )
         for device in range(2):
             assert optimum(device).reward == pytest.approx((THETA[EVERY] @ notice[device]).max())
@@ -138,14 +139,20 @@ def free_for_all(slate):
 @pytest.mark.parametrize(
     ("model", "slates", "reason"),
     [
-        (any_click(None), SLATES, "not a sum over slots"),
         (any_click(lambda theta, _: -theta), SLATES, "does not find the best slate"),
         (any_click(lambda theta, slate: theta[slate]), SLATES, "each of the 5 arms"),
         (any_click(lambda theta, slate: theta * slate[0]), SLATES, "depends on 'the action'"),
-        (free_for_all, bb.Slates(30, 3), "does not find the best slate"),
         (plain, bb.Slates(6, 3), "out of range"),
     ],
 )
-def test_a_model_that_ranking_cannot_serve_is_refused(model, slates, reason):
+def test_a_wrong_ranking_is_refused(model, slates, reason):
     with pytest.raises(bb.ModelError, match=reason):
         bb.Problem(model, slates)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "slates"), [(any_click(None), SLATES), (free_for_all, bb.Slates(30, 3))]
+)
+def test_a_model_that_ranking_cannot_serve_is_searched(model, slates):
+    assert "best action:" in str(bb.Problem(model, slates))

@@ -56,6 +56,15 @@ def test_route_learns_the_true_best(command, tmp_path):
 
 
 @pytest.mark.slow
+def test_route_draws_trips_between_zones(command, shared):
+    network = shared / "data" / "roads" / "Anaheim_net.tntp"
+    flags = "--trips --policy thompson --runs 2 --horizon 5 --json".split()
+    status, out, _ = command("route", network, *flags)
+    assert status == 0 and json.loads(out)["pairs"] == 38 * 37
+    assert "or else --trips" in command("route", network, "--source", 1)[2]
+
+
+@pytest.mark.slow
 def test_route_on_real_roads_draws_a_map(command, shared, tmp_path):
     network = shared / "data" / "roads" / "SiouxFalls_net.tntp"
     flags = "--source 1 --target 15 --policy greedy --runs 2 --horizon 5 --out figures".split()

@@ -104,3 +104,28 @@ def test_scaling(tmp_path):
     power = study("scaling", tmp_path, 1600, 64)["growth"]["fitted_power"]
     assert power["Thompson"] < power["Gradient descent"] < power["Bandit gradients"]
     assert power["Gradient descent"] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.slow
+def test_approximations(tmp_path):
+    table = study("approximations", tmp_path, 30, 16)["inference"]
+    assert (table["excess"].abs() <= 4 * table["excess_se"]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "horizon"), [("pricing", 15), ("assortment", 30)])
+def test_a_search_beats_chance(name, horizon, tmp_path):
+    regret = study(name, tmp_path, horizon, 4)["regret"]["cumulative_regret"]
+    assert 0 < regret["Thompson"] < regret.iloc[-1] / 2
+
+
+@pytest.mark.slow
+def test_network(tmp_path):
+    regret = study("network", tmp_path, 20, 1)["regret"]["cumulative_regret"]
+    assert len(regret) == 3 and (regret > 0).all()
+
+
+@pytest.mark.slow
+def test_city(tmp_path):
+    together, apart = study("city", tmp_path, 160, 32)["regret"].itertuples()
+    assert together.regret + 4 * together.regret_se < apart.regret

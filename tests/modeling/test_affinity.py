@@ -128,22 +128,19 @@ def test_noise_that_is_averaged_numerically_keeps_the_proof():
         (lambda p, t: jnp.minimum(p @ t, 1e3), ROADS),
     ],
 )
-def test_a_reward_that_only_looks_affine_is_refused(mean, actions):
-    with pytest.raises(bb.ModelError, match="not affine in the action"):
-        rewards_of(mean, actions)
+def test_a_reward_that_only_looks_affine_is_searched(mean, actions):
+    assert "not affine in the action" in rewards_of(mean, actions).summary
 
 
-def test_a_cap_that_a_later_context_could_reach_is_refused():
-    with pytest.raises(bb.ModelError, match="not affine"):
-        rewards_of(lambda x, t, cap: t @ jnp.minimum(x, cap), BUDGET, contexts=[500.0])
+def test_a_cap_that_a_later_context_could_reach_is_searched():
+    assert rewards_of(lambda x, t, cap: t @ jnp.minimum(x, cap), BUDGET, contexts=[500.0]).search
 
 
 @pytest.mark.parametrize("used", [lambda x: x > 0, lambda x: x != 0])
 def test_a_fee_is_seen_at_a_bound_that_a_solver_finds_only_roughly(used):
     x = cp.Variable(N)
     region = bb.Region(x, [x >= 0, cp.norm(x) <= 1])
-    with pytest.raises(bb.ModelError, match="not affine"):
-        rewards_of(lambda x, t: t @ x - used(x).sum(), region)
+    assert rewards_of(lambda x, t: t @ x - used(x).sum(), region).search
 
 
 def test_any_function_of_a_yes_or_no_entry_is_affine():
@@ -190,9 +187,8 @@ def test_a_proved_ranking_finds_the_best_slate(mean):
         (lambda s, t: (WEIGHT - 0.21) * t[s], "harms in another"),
     ],
 )
-def test_a_ranking_that_only_looks_right_is_refused(mean, reason):
-    with pytest.raises(bb.ModelError, match=reason):
-        rewards_of(mean, SLATES)
+def test_a_ranking_that_only_looks_right_is_searched(mean, reason):
+    assert reason in rewards_of(mean, SLATES).summary
 
 
 @pytest.mark.slow

@@ -109,12 +109,6 @@ MISTAKES = {
         "'t' is degenerate",
     ),
     "no noise": (lambda a: y(dist.Normal(means()[a], 1.0 * a)), ARMS, "action 0 .*`scale`"),
-    "curved": (lambda x: y(dist.Normal(x**2 @ means(), 1)), CUBE, "not affine in the action"),
-    "bottleneck": (
-        lambda p: y(dist.Normal(jnp.where(p, delays(), 0).sum() ** 2, 1)),
-        LADDER,
-        "not affine in the action",
-    ),
     "label in if": (lambda a: y(dist.Normal(means()[a], 1 if a == "b" else 2)), ARMS, "with 'b'"),
     "label in where": (
         lambda a: y(dist.Normal(means()[a], jnp.where(a != "b", 1, 2))),

@@ -56,7 +56,7 @@ def one_round(problem, policy):
         if not learner.has_memory:
             return choice, ()
         row = model.draw_round(keys[1], truth, Given(choice.action, None))
-        return choice, learner.remember(known.memory, *stacked((row, choice.memo)))
+        return choice, learner.remember(keys[0], known.memory, *stacked((row, choice.memo)))
 
     return play
 
@@ -72,7 +72,7 @@ def start(problem):
 def test_the_table_has_every_policy():
     exported = [getattr(bb, name) for name in bb.__all__ if name[0].isupper()]
     kinds = {x.__name__ for x in exported if isinstance(x, type) and issubclass(x, bb.Policy)}
-    assert kinds - {"Policy", "IndexPolicy"} == set(POLICIES)
+    assert kinds - {"Policy", "IndexPolicy", "Constrained"} == set(POLICIES)
 
 
 @pytest.mark.parametrize("how", ["traced", pytest.param("compiled", marks=pytest.mark.slow)])

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -47,3 +50,22 @@ def test_whole_block_sees_every_run_at_once(values):
     product, runs = over(lambda x: whole_block(solve)(x, jnp.ones(2)), values)
     np.testing.assert_array_equal(product, 2 * values)
     assert (runs == values.size).all()
+
+
+@pytest.mark.slow
+def test_threads_that_all_factorise_batches_do_not_deadlock():
+    """Under plain `jax.jit`, this hangs on jaxlib 0.10."""
+    script = """
+import os, threading, jax, jax.numpy as jnp, numpy as np
+from bayesbandit.core.compiling import jit
+roots = np.tril(np.random.default_rng(0).uniform(0, 0.1, (3, 21, 48, 48))) + np.eye(48)
+def again(_, x):
+    root = jnp.linalg.cholesky(x @ x.mT)
+    return root @ jnp.linalg.solve(root, root)
+run, found = jit(lambda x: jax.lax.fori_loop(0, 20, again, x)), []
+work = lambda: found.append(np.asarray(run(roots)))
+threads = [threading.Thread(target=work) for _ in range(2 * os.cpu_count())]
+[x.start() for x in threads], [x.join() for x in threads]
+np.testing.assert_allclose(found, [roots] * len(threads), atol=1e-3)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

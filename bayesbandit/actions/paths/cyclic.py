@@ -1,6 +1,8 @@
 """Shortest routes on a network with cycles, by SciPy's Dijkstra called from compiled code."""
 
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,9 +39,9 @@ where threads that interleave would all search, and then all compute, at the sam
 class Dijkstra:
     """Shortest routes for many rows of costs at once, in NumPy."""
 
-    def __init__(self, arcs: Arcs, size: int) -> None:
-        self.size, self.source, self.target = size, arcs.source, arcs.target
-        self.known_route = next(simple_routes(arcs))
+    def __init__(self, arcs: Arcs, size: int, any_ends: bool = False) -> None:
+        self.size, self.ends = size, (arcs.source, arcs.target)
+        self.known_route = None if any_ends else next(simple_routes(arcs))
 
         # A sparse matrix has one entry for a pair of nodes, so each further parallel arc goes to
         # a node of its own, and on from there by the free edge, whose number is `size`.
@@ -63,17 +65,22 @@ class Dijkstra:
         starts = np.searchsorted((tail + shift).ravel(), np.arange(self.copies * self.nodes + 1))
         self.row_starts = starts.astype(np.int32)
 
-    def routes(self, costs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    def routes(self, costs: np.ndarray, luck: np.ndarray, *ends: np.ndarray) -> np.ndarray:
         """The cheapest route for each row of `costs`, as (runs, size) booleans.
 
         `costs` are neither negative nor NaN. `luck`, of the same shape and in [0, 1), breaks ties.
+        With `any_ends`, `ends` are each run's source and target.
         """
         costs = np.minimum(costs, LARGEST_COST, dtype=np.float64)
+        if self.known_route is None:
+            return self._within(costs, luck, costs.sum(axis=1), np.stack(ends, 1))
         known = sum(costs[:, self.known_route].T, np.zeros(len(costs)))
-        return self._within(costs, luck, known)
+        return self._within(costs, luck, known, np.tile(self.ends, (len(costs), 1)))
 
-    def _within(self, costs: np.ndarray, luck: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """The routes, given the length of some route in each run.
+    def _within(
+        self, costs: np.ndarray, luck: np.ndarray, known: np.ndarray, ends: np.ndarray
+    ) -> np.ndarray:
+        """The routes, given a length that each run's cheapest does not exceed.
 
         That length sets the scale of the jitter, which must survive rounding yet change no
         comparison that matters, and it ends the search early.
@@ -81,18 +88,20 @@ class Dijkstra:
         parents = np.empty((len(costs), self.nodes), np.int32)
         for start in range(0, len(costs), self.copies):
             part = slice(start, start + self.copies)
-            parents[part] = self._search(costs[part], luck[part], known[part])
-        run, edge = self._walk_back(parents)
+            parents[part] = self._search(costs[part], luck[part], known[part], ends[part, 0])
+        run, edge = self._walk_back(parents, *ends.T)
         chosen = np.zeros(costs.shape, bool)
         chosen[run, edge] = True
 
         found = np.bincount(run, costs[run, edge], len(costs))
         again = (found > 0) & (found < known / LOOSE_BOUND)
         if again.any():
-            chosen[again] = self._within(costs[again], luck[again], found[again])
+            chosen[again] = self._within(costs[again], luck[again], found[again], ends[again])
         return chosen
 
-    def _search(self, costs: np.ndarray, luck: np.ndarray, known: np.ndarray) -> np.ndarray:
+    def _search(
+        self, costs: np.ndarray, luck: np.ndarray, known: np.ndarray, sources: np.ndarray
+    ) -> np.ndarray:
         """(runs, nodes): the node before each one on its shortest route."""
         runs = len(costs)
         with np.errstate(over="ignore"):
@@ -106,21 +115,23 @@ class Dijkstra:
         arrays = (weights.ravel(), self.columns[: weights.size], self.row_starts[: nodes + 1])
         _, parents, _ = csgraph.dijkstra(
             sparse.csr_array(arrays, shape=(nodes, nodes)),
-            indices=self.source + shift,
+            indices=sources + shift,
             return_predecessors=True,
             limit=1.001,
             min_only=True,
         )
         return parents.reshape(runs, self.nodes) - shift[:, None]
 
-    def _walk_back(self, parents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _walk_back(
+        self, parents: np.ndarray, sources: np.ndarray, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The run and the edge of every step of every route."""
-        parents[:, self.source] = self.source
-        runs, trail = np.arange(len(parents)), [np.full(len(parents), self.target)]
-        while (trail[-1] != self.source).any():
+        runs, trail = np.arange(len(parents)), [targets]
+        parents[runs, sources] = sources
+        while (trail[-1] != sources).any():
             trail.append(parents[runs, trail[-1]])
         nodes = np.array(trail, np.int64)
-        step, run = np.nonzero(nodes[:-1] != self.source)
+        step, run = np.nonzero(nodes[:-1] != sources)
         pair = nodes[step + 1, run] * self.nodes + nodes[step, run]
         edge = self.edge[np.searchsorted(self.pair, pair)]
         return run[edge < self.size], edge[edge < self.size]
@@ -136,10 +147,7 @@ class CyclicSolver:
 
     def best(self, key: jax.Array, costs: jax.Array) -> Choice:
         """A cheapest route, drawn from among those that tie."""
-        luck, known = samplers.uniform(key, (self.size,)), ~jnp.isnan(costs)
-        action, clipped = whole_block(self._routes)(jnp.where(known & self.usable, costs, 0), luck)
-        unknown = jnp.any(~known & self.usable)
-        return Choice(action, clipped=clipped & ~unknown, failed=clipped | unknown)
+        return on_host(self.solve, key, costs, self.usable)
 
     def random(self, key: jax.Array) -> jax.Array:
         """The cheapest route under independent log-normal costs, which can be any route."""
@@ -147,16 +155,7 @@ class CyclicSolver:
         costs = jnp.exp(EXPLORATION_SPREAD * samplers.normal(cost_key, (self.size,)))
         return self.best(key, costs).action
 
-    def _routes(self, costs: jax.Array, luck: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def on_host(*words: jax.Array) -> tuple[np.ndarray, np.ndarray]:
-            costs, luck = map(from_words, words)
-            with _SEARCHING:
-                return self._solve(costs, luck)
-
-        shapes = tuple(jax.ShapeDtypeStruct(x, bool) for x in (costs.shape, costs.shape[:1]))
-        return jax.pure_callback(on_host, shapes, to_words(costs), to_words(luck))
-
-    def _solve(self, costs: np.ndarray, luck: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, costs: np.ndarray, luck: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The routes, and whether each is the cheapest only with negative costs taken as zero."""
         clipped = costs.min(axis=1) < 0
         if not clipped.any():
@@ -173,3 +172,22 @@ class CyclicSolver:
         solved = exact.any(axis=1)
         chosen[runs[solved]], clipped[runs[solved]] = exact[solved], False
         return chosen, clipped
+
+
+def on_host(
+    solve: Callable[..., Any], key: jax.Array, costs: jax.Array, usable: Any, *more: jax.Array
+) -> Choice:
+    """One run's share of a call of `solve(costs, luck, *more)` for a whole block."""
+
+    def call(costs: Any, luck: Any, *more: Any) -> Any:
+        with _SEARCHING:
+            return solve(from_words(costs), from_words(luck), *more)
+
+    def routes(costs: jax.Array, luck: jax.Array, *more: jax.Array) -> Any:
+        shapes = tuple(jax.ShapeDtypeStruct(x, bool) for x in (costs.shape, costs.shape[:1]))
+        return jax.pure_callback(call, shapes, to_words(costs), to_words(luck), *more)
+
+    luck, known = samplers.uniform(key, costs.shape), ~jnp.isnan(costs)
+    action, clipped = whole_block(routes)(jnp.where(known & usable, costs, 0), luck, *more)
+    unknown = jnp.any(~known & usable)
+    return Choice(action, clipped=clipped & ~unknown, failed=clipped | unknown)

@@ -59,7 +59,7 @@ class Paths(ActionSpace):
             raise ModelError(f"Paths needs a networkx graph, not {type(graph).__name__}.")
         for role, node in (("source", source), ("target", target)):
             if node not in graph:
-                raise ModelError(_unknown_node(graph, role, node))
+                raise ModelError(unknown_node(graph, role, node))
         if source == target:
             raise ModelError(f"The source and the target are the same node, {source!r}.")
 
@@ -71,11 +71,8 @@ class Paths(ActionSpace):
         self._place = {edge: place for place, edge in enumerate(self.edges)}
         self._zones = {node for node, through in graph.nodes("through", True) if not through}
 
-        arcs = self._arcs_between()
-        self.acyclic = graph.is_directed() and not has_cycle(arcs)
+        self._arcs, self.acyclic = self.arcs_between(source, target)
         self.solved_on_host = self.can_circle = not self.acyclic
-        arcs = arcs.forward()
-        self._arcs = (arcs if self.acyclic else without_dead_ends(arcs)).renumbered()
         self._solver = (
             AcyclicSolver(self._arcs, self.size)
             if self.acyclic
@@ -151,6 +148,10 @@ class Paths(ActionSpace):
 
     def decode(self, action: np.ndarray) -> tuple[Edge, ...]:
         """Turn booleans over `edges` into the edges as travelled."""
+        return self.route_of(action, self.source, self.target)
+
+    def route_of(self, action: np.ndarray, source: Hashable, target: Hashable) -> tuple[Edge, ...]:
+        """`decode`, between any two nodes."""
         if np.shape(action) != (self.size,):
             raise DataError(f"Expected {self.size} booleans, not shape {np.shape(action)}.")
         places = np.flatnonzero(action)
@@ -159,17 +160,17 @@ class Paths(ActionSpace):
             touching.setdefault(u, []).append((u, v, *key))
             if not self.graph.is_directed():
                 touching.setdefault(v, []).append((v, u, *key))
-        route, node = [], self.source
-        while node != self.target:
-            self._check_through(node)
+        route, node = [], source
+        while node != target:
+            self._check_through(node, source)
             leaving = touching.pop(node, [])
-            onward = [edge for edge in leaving if edge[1] in touching or edge[1] == self.target]
+            onward = [edge for edge in leaving if edge[1] in touching or edge[1] == target]
             if not onward:
                 break
             route.append(onward[0])
             node = onward[0][1]
-        if node != self.target or len(route) != len(places):
-            raise DataError(f"The edges are not one route from {self.source!r} to {self.target!r}.")
+        if node != target or len(route) != len(places):
+            raise DataError(f"The edges are not one route from {source!r} to {target!r}.")
         return tuple(route)
 
     def places(self, action: Any) -> np.ndarray:
@@ -180,15 +181,20 @@ class Paths(ActionSpace):
         if not isinstance(steps, tuple) or not steps:
             raise DataError(f"A route needs at least one edge, but got {action!r}.")
         try:
-            return self._follow(steps)
+            return self.follow(steps)
         except DataError:
             # Nodes may themselves be pairs, so the reading as edges is tried first.
             if steps[0] not in self.graph or len(steps) == 1:
                 raise
-        return self._follow(pairwise(steps))
+        return self.follow(pairwise(steps))
 
-    def _follow(self, edges: Iterable[Any]) -> np.ndarray:
-        node, seen, places = self.source, {self.source}, []
+    def follow(self, edges: Iterable[Any]) -> np.ndarray:
+        """`places`, for a route that is given by its edges."""
+        return self.places_between(edges, self.source, self.target)
+
+    def places_between(self, edges: Any, source: Hashable, target: Hashable) -> np.ndarray:
+        """`follow`, between any two nodes."""
+        node, seen, places = source, {source}, []
         for edge in edges:
             places.append(self.index(edge))
             u, v = edge[:2]
@@ -197,38 +203,42 @@ class Paths(ActionSpace):
             if u != node:
                 where = "has reached" if len(places) > 1 else "must start at"
                 raise DataError(f"The route {where} {node!r}, but {edge!r} does not leave there.")
-            self._check_through(u)
+            self._check_through(u, source)
             if v in seen:
                 raise DataError(f"The route visits {v!r} twice.")
             seen.add(node := v)
-        if node != self.target:
-            raise DataError(f"The route ends at {node!r}, not at the target {self.target!r}.")
+        if node != target:
+            raise DataError(f"The route ends at {node!r}, not at the target {target!r}.")
         return np.array(places)
 
-    def _check_through(self, node: Hashable) -> None:
-        if node in self._zones and node != self.source:
+    def _check_through(self, node: Hashable, source: Hashable) -> None:
+        if node in self._zones and node != source:
             raise DataError(f"The route passes through {node!r}, a zone (through=False).")
 
-    def _arcs_between(self) -> Arcs:
-        """The arcs among the nodes between source and target, without self-loops or zones."""
+    def all_arcs(self) -> Arcs:
+        """Every way along an edge, between nodes that are numbered in the graph's order."""
         number = {node: place for place, node in enumerate(self.graph)}
         ends = np.array([(number[e[0]], number[e[1]]) for e in self.edges], np.int64).reshape(-1, 2)
         edge = np.arange(self.size)
         if not self.graph.is_directed():
             ends, edge = np.concatenate([ends, ends[:, ::-1]]), np.tile(edge, 2)
-        tail, head = ends.T
-        every = Arcs(tail, head, edge, len(number), number[self.source], number[self.target])
+        return Arcs(ends[:, 0], ends[:, 1], edge, len(number), 0, 0)
 
-        zones = [number[node] for node in self._zones]
+    def arcs_between(self, source: Hashable, target: Hashable) -> tuple[Arcs, bool]:
+        """The arcs that a route between two nodes can take, and whether they are acyclic."""
+        number = {node: place for place, node in enumerate(self.graph)}
+        every = self.all_arcs()._replace(source=number[source], target=number[target])
+        tail, head, zones = every.tail, every.head, [number[node] for node in self._zones]
         may_leave = ~np.isin(tail, zones) | (tail == every.source)
         may_enter = ~np.isin(head, zones) | (head == every.target)
         arcs = between(every.only((tail != head) & may_leave & may_enter))
         if not len(arcs.edge):
-            problem = f"There is no route from {self.source!r} to {self.target!r}"
+            problem = f"There is no route from {source!r} to {target!r}"
             if len(between(every).edge):
                 problem += " that does not pass through a zone (a node with through=False)"
             raise ModelError(problem + ".")
-        return arcs
+        acyclic, arcs = self.graph.is_directed() and not has_cycle(arcs), arcs.forward()
+        return (arcs if acyclic else without_dead_ends(arcs)).renumbered(), acyclic
 
     @cached_property
     def _all_routes(self) -> list[np.ndarray] | None:
@@ -253,7 +263,8 @@ class Paths(ActionSpace):
         return chosen
 
 
-def _unknown_node(graph: "nx.Graph", role: str, node: Any) -> str:
+def unknown_node(graph: "nx.Graph", role: str, node: Any) -> str:
+    """The message for a trip's end that the graph lacks."""
     alike = [other for other in graph if str(other) == str(node)]
     hint = f" Did you mean {alike[0]!r}?" if alike else ""
     return f"The {role} {node!r} is not a node of the graph.{hint}"

@@ -13,12 +13,16 @@ from numpy.typing import ArrayLike
 from bayesbandit.actions.base import ActionSpace
 from bayesbandit.actions.choices import Choice
 from bayesbandit.actions.host import from_words, to_words
+from bayesbandit.actions.regions import charts
 from bayesbandit.actions.regions.branching import NoAnswer
 from bayesbandit.actions.regions.conic import ConicSet, from_cvxpy, from_rows
 from bayesbandit.actions.regions.direct import Ellipsoid, Listed, as_ellipsoid
 from bayesbandit.actions.regions.simplex import SimplexSolver
 from bayesbandit.actions.regions.survey import survey
 from bayesbandit.actions.regions.vertices import as_polyhedron, list_lattice, list_vertices
+from bayesbandit.actions.search.ascent import Ascent
+from bayesbandit.actions.search.base import Listing, Search
+from bayesbandit.actions.search.local import FrankWolfe, Steps, Subsets
 from bayesbandit.core.checks import reals
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.core.lazy import cp, sparse
@@ -27,6 +31,8 @@ from bayesbandit.numerics.solving import LOCK
 
 _JITTER, _CURVED_JITTER = 1e-9, 1e-6
 """The share of a random direction that is added to the scores, so that cvxpy breaks ties."""
+_POOL = 32
+"""The points that are solved for, from which a search of whole vectors may start."""
 
 
 class Region(ActionSpace):
@@ -156,6 +162,37 @@ class Region(ActionSpace):
     def candidates(self) -> np.ndarray | None:
         """The vertices of a polytope, or the points of a set of whole vectors, where few."""
         return None if self._candidates is None else self._candidates.copy()
+
+    def search(self) -> Search:
+        """Score each point of a small set, step through whole vectors, or climb the gradient."""
+        solver, conic = self._solver, self.conic
+        if isinstance(solver, Listed) or not self._half.any():
+            return Listing(self, solver.points if isinstance(solver, Listed) else self._extremes)
+        if self.integer:
+            return self._whole_search()
+        chart = charts.budget(conic, *self.bounds, self._extremes.mean(0))
+        if chart is None and isinstance(solver, SimplexSolver):
+            chart = charts.polytope(solver.shape, self.size)
+        elif chart is None and isinstance(solver, Ellipsoid):
+            chart = charts.ellipsoid(solver)
+        return FrankWolfe(self, self._extremes) if chart is None else Ascent(chart, self.bounds)
+
+    def _whole_search(self) -> Search:
+        conic = self.conic
+        if self.whole.all() and not conic.cones and conic.columns == self.size:
+            rows = charts.joint_rows(conic)
+            A, b, equal = conic.A[rows].toarray(), conic.b[rows], rows < conic.equalities
+            A, b = np.r_[A, -A[equal]], np.r_[b, -b[equal]]
+            directions = np.random.default_rng(0).normal(size=(_POOL, self.size))
+            pool = [self.decode(self.programs.maximise(x)) for x in directions]
+            return Steps(self, A, b + 1e-12 * np.abs(A).sum(1), np.r_[pool, self._extremes])
+        if self.whole.all() and (np.round([self._lower, 1 - self._upper]) >= 0).all():
+            return Subsets(self)
+        raise ModelError(
+            "The expected reward is not affine in the action. Such a reward can be maximised on a "
+            "convex region, on booleans, or on whole vectors with plain linear constraints, but "
+            "not on this mixture. List the actions that matter as bb.Arms."
+        )
 
     @cached_property
     def _candidates(self) -> np.ndarray | None:

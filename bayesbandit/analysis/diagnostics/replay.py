@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.stats import rankdata
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.export.pointwise import Unscaled, likelihood_of, scaled_sites
 from bayesbandit.export.rows import Rounds
 from bayesbandit.inference.base import Cost, pad
@@ -77,9 +78,9 @@ class Replay:
         )
         self.likelihood: Any = likelihood_of(problem) if counted else None
         self.size = max(1, min(512, 2**20 // self.model.size(self.model.outcomes)))
-        self.start = jax.jit(self.posterior.init, static_argnums=1)
-        self.advance, self.repeat = jax.jit(self._advance), jax.jit(self._repeat)
-        self.sample = jax.jit(self.posterior.sample)
+        self.start = jit(self.posterior.init, static_argnums=1)
+        self.advance, self.repeat = jit(self._advance), jit(self._repeat)
+        self.sample = jit(self.posterior.sample)
 
     def _advance(self, key: jax.Array, state: Any, first: Any, count: Any, steps: Any) -> Any:
         def predict(key: jax.Array, state: Any, row: Row) -> Any:

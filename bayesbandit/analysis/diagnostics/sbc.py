@@ -13,6 +13,7 @@ from bayesbandit.analysis.diagnostics.plots import plot_ranks
 from bayesbandit.analysis.diagnostics.priors import evenly
 from bayesbandit.analysis.diagnostics.report import wrapped
 from bayesbandit.core.checks import check_count, check_number
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import ModelError, SolverError
 from bayesbandit.core.lazy import plt
 from bayesbandit.export.labels import element_name
@@ -109,7 +110,7 @@ def calibration(
         raise ModelError("Outcomes cannot be drawn from a model with a factor in every round.")
     rng, words = np.random.default_rng(seed), seed_words(seed)
     with problem.precision():
-        one = jax.jit(_experiment(problem, policy, rounds))
+        one = jit(_experiment(problem, policy, rounds))
         results = [jax.device_get(one(words, run)) for run in range(runs)]
         sites, fit, failed, troubles = jax.tree.map(lambda *x: np.stack(x), *results)
         if failed.any():

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 
 from bayesbandit.analysis.offline.stores import read_settled
 from bayesbandit.core.checks import check_count
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import DataError, InferenceWarning, ModelError, SolverError
 from bayesbandit.core.lazy import pd
 from bayesbandit.live.engine import Engine
@@ -125,8 +126,8 @@ def _replay(problem: Problem, policy: Policy, rows: Row, runs: int, seed: int) -
         (known, _), flags = jax.lax.scan(step, start, (jnp.arange(count), rows))
         return *flags, problem.posterior.troubles(known.belief) if policy.uses_posterior else {}
 
-    rewards = np.asarray(jax.jit(jax.vmap(problem.rewards.of))(rows), float)
-    compiled, rows = jax.jit(one_run, compiler_options=COMPILER_OPTIONS), jax.device_put(rows)
+    rewards = np.asarray(jit(jax.vmap(problem.rewards.of))(rows), float)
+    compiled, rows = jit(one_run, compiler_options=COMPILER_OPTIONS), jax.device_put(rows)
     values, lengths, influence, troubled = [], [], np.zeros(count), set()
     for run in range(runs):
         matched, failed, troubles = jax.device_get(compiled(seed_words(seed), run, rows))

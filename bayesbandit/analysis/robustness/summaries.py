@@ -28,6 +28,7 @@ def summary(
     - `stuck`: the share of runs after which the action that the posterior favours gives up more
       than `tolerance` a round.
     - `coverage`: the share of true expected rewards inside the agent's final 90% intervals.
+    - `violation`, with a `Constrained` policy: the mean total by which the limits were broken.
 
     Parameters
     ----------
@@ -50,6 +51,7 @@ def summary(
         "worst_5": xr.apply_ufunc(_mean_of_worst, total, input_core_dims=[["run"]]),
         **_mean("stuck", result["final_regret"] > limit),
         **_mean("coverage", result["coverage"]),
+        **(_mean("violation", result["total_violation"]) if "total_violation" in result else {}),
     }
     table = xr.Dataset(columns).reset_coords(drop=True).to_dataframe(DIMS)
     table.attrs["baseline"] = reference

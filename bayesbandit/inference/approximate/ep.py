@@ -70,7 +70,7 @@ class EPState(NamedTuple):
 class Propagation(Gaussian):
     """It refits when the rows have grown by a share, or a mean has moved by one deviation."""
 
-    name, method, keeps_rows, cost, fits_float32 = "EP", "approximate", True, Cost.FILTER, False
+    name, cost = "EP", Cost.FILTER
     advice: Mapping[str, str] = {
         _UNCONVERGED: "Expectation propagation did not converge. Standardise the features, narrow "
         "the prior, or use inference='mcmc'.",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.inference.approximate.covariance import Loop
 from bayesbandit.inference.approximate.predictor import Predictor
 from bayesbandit.inference.approximate.records import AGE, GROUP, WEIGHT, site_of
@@ -39,7 +40,7 @@ class Sweeps:
         self._predictor, self._groups, self._width = predictor, groups, width
         self._solve, self._moments = solve, moments
         self._chunk = 128 if groups <= 4 else 64 if groups <= 16 else 16
-        self._begin, self._advance = jax.jit(self._traced_begin), jax.jit(self._traced_advance)
+        self._begin, self._advance = jax.jit(self._traced_begin), jit(self._traced_advance)
         self._prepare, self._sweep = jax.jit(self._traced_prepare), jax.jit(self._traced_sweep)
 
     def run(self, fit: Any, pages: list[jax.Array], age: Any, loop: Loop) -> tuple[Any, ...]:

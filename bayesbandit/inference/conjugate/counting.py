@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.inference.base import NotProved, Part, Posterior, Score, need
+from bayesbandit.inference.base import Conjugate, NotProved, Part, Score, need
 from bayesbandit.inference.selection import Selection, select
 from bayesbandit.modeling.forms import Form, analyse, tracked
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.model import Model, Row
 
 
-class Counting(Posterior):
+class Counting(Conjugate):
     """A posterior over one site, whose elements each outcome uses one at a time."""
 
     def __init__(self, model: Model, part: Part, argument: str, families: tuple[type, ...]) -> None:

@@ -149,7 +149,7 @@ class DenseGaussian(ConjugateGaussian):
         def location(standard: jax.Array, noise: jax.Array) -> jax.Array:
             return pack([law.loc for law in laws(standard, noise)])
 
-        mean, calm = self.mean(state), jnp.zeros(model.size(part.per_round))
+        mean, calm = state.mean.total, jnp.zeros(model.size(part.per_round))
         centre, slope = jax.linearize(lambda standard: location(standard, calm), mean)
         here = laws(mean, calm)
         observed = pack([law.unlink(row.y[n]) for n, law in zip(part.outcomes, here, strict=True)])

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from bayesbandit.inference.base import Conjugate
 from bayesbandit.inference.gaussian import Gaussian, gaussian_of
 from bayesbandit.modeling.model import Row
 from bayesbandit.modeling.program import Values
 
 
-class ConjugateGaussian(Gaussian):
+class ConjugateGaussian(Gaussian, Conjugate):
     """Exact, so it has a density."""
 
     @abstractmethod

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesbandit.inference.base import Moments, Part, Posterior, Score, because, need, weights
+from bayesbandit.inference.base import (
+    Conjugate,
+    Moments,
+    Part,
+    Score,
+    because,
+    need,
+    weights,
+)
 from bayesbandit.inference.conjugate.dense import DenseGaussian
 from bayesbandit.inference.conjugate.diagonal import DiagonalGaussian
 from bayesbandit.inference.conjugate.gamma import gamma_moments
@@ -33,7 +41,7 @@ class VarianceState(NamedTuple):
     squares: KahanSum
 
 
-class UnknownVariance(Posterior):
+class UnknownVariance(Conjugate):
     """An InverseGamma variance, or a Gamma precision, scales every Gaussian site of the part."""
 
     name = "Gaussian with unknown variance"

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from bayesbandit.inference.base import Cost, Moments, Part, Posterior, Score
+from bayesbandit.inference.base import Moments, Part, Posterior, Score
 from bayesbandit.inference.sampled import troubles
 from bayesbandit.inference.sampled.target import Target
 from bayesbandit.inference.scores import SampledScores, ScoreLaw
@@ -15,7 +15,7 @@ from bayesbandit.modeling.model import Model
 class Sampled(Posterior):
     """A state is a named tuple with at least a `table` and the `counts` of troubles."""
 
-    method, keeps_rows, cost = "sampled", True, Cost.MOVES
+    method, fits_float32 = "sampled", True
 
     def __init__(
         self, model: Model, part: Part, nodes: int, advice: dict[str, str], held: bool = False

@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.conjugate.families import part_of
 from bayesbandit.inference.sampled.coordinates import Frame, Position
 from bayesbandit.inference.sampled.mode_search import fit_normal
-from bayesbandit.inference.sampled.moves import Density, either
+from bayesbandit.inference.sampled.moves import Density
 from bayesbandit.inference.sampled.settings import NUTS
 from bayesbandit.inference.sampled.target import Bridge, Target
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.keys import portable
+from bayesbandit.numerics.trees import either
 
 _CANDIDATES, _COMPARED = 64, 8
 _MOST_DENSE = 32
@@ -47,7 +49,7 @@ def run_nuts(model: Model, rows: Row | None, key: jax.Array, settings: NUTS) -> 
         values = jax.vmap(jax.vmap(lambda at: target.values(at, frame)))(positions)
         return Chains(values, stats)
 
-    return jax.device_get(jax.jit(run)(key, rows))
+    return jax.device_get(jit(run)(key, rows))
 
 
 def need_continuous(target: Target) -> None:

@@ -9,12 +9,11 @@ import numpy as np
 from bayesbandit.inference.base import IMPOSSIBLE, Part
 from bayesbandit.inference.sampled.coordinates import Position
 from bayesbandit.inference.sampled.mixing import Adaptation
-from bayesbandit.inference.sampled.moves import either
 from bayesbandit.inference.sampled.settings import SMC
 from bayesbandit.inference.sampled.smc import Met, Particles, Population, SMCState
 from bayesbandit.inference.sampled.table import RecordTable
 from bayesbandit.modeling.model import Model
-from bayesbandit.numerics.trees import take
+from bayesbandit.numerics.trees import either, take
 
 MOST_COMPONENTS = 32
 _FEWEST, _FEWEST_IN_ALL, _MOST_IN_ALL = 256, 1024, 8192

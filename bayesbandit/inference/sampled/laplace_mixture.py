@@ -14,8 +14,8 @@ from jax.scipy.linalg import solve_triangular
 
 from bayesbandit.inference.sampled.coordinates import Position
 from bayesbandit.inference.sampled.metric import Metric
-from bayesbandit.inference.sampled.moves import either
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.trees import either
 
 _FEW_PARTICLES, _NOTABLE = 4, 0.01
 

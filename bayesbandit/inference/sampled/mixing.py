@@ -11,9 +11,10 @@ from bayesbandit.inference.sampled.coordinates import Frame, Position
 from bayesbandit.inference.sampled.laplace_mixture import LaplaceMixture
 from bayesbandit.inference.sampled.metric import Metric
 from bayesbandit.inference.sampled.mode_search import ModeSearch
-from bayesbandit.inference.sampled.moves import Transition, either, gibbs, hamiltonian
+from bayesbandit.inference.sampled.moves import Transition, gibbs, hamiltonian
 from bayesbandit.inference.sampled.target import Bridge, Point, Target
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.trees import either
 
 _QUARTER_TURN = 1.6  # Trajectories this long give independent draws from a standard normal.
 _JUMP_EVERY = 3

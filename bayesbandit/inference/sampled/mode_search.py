@@ -10,9 +10,10 @@ from jax.scipy.linalg import solve_triangular
 
 from bayesbandit.inference.sampled.coordinates import Frame, Position
 from bayesbandit.inference.sampled.laplace_mixture import LaplaceMixture, log_volume
-from bayesbandit.inference.sampled.moves import Density, another, either
+from bayesbandit.inference.sampled.moves import Density, another
 from bayesbandit.inference.sampled.target import Bridge, Target
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.trees import either
 
 _MOST_REALS, _MOST_ENTRIES = 128, 256
 _NEWTON_STEPS, _STEPS_FROM_AFAR, _ROUNDS = 8, 60, 4

@@ -10,6 +10,7 @@ from bayesbandit.inference.sampled.coordinates import Position
 from bayesbandit.inference.sampled.metric import Metric
 from bayesbandit.inference.sampled.target import Point
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.trees import either
 
 Density = Callable[[Position], Point]
 
@@ -104,8 +105,3 @@ def another(
     turn = 1 + (length * (count - 1)).astype(int)
     anywhere = low + (value - low + turn) % jnp.maximum(count, 1)
     return jnp.where((count > 0) & ((count <= 4) | (kind < 0.5)), anywhere, value + walk)
-
-
-def either(condition: jax.Array, first: Any, second: Any) -> Any:
-    """`jnp.where` for pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

@@ -15,13 +15,12 @@ from bayesbandit.inference.sampled.chains import (
     sample_chains,
 )
 from bayesbandit.inference.sampled.coordinates import Frame, Position
-from bayesbandit.inference.sampled.moves import either
 from bayesbandit.inference.sampled.settings import NUTS
 from bayesbandit.inference.sampled.table import RecordTable
 from bayesbandit.inference.sampled.target import Bridge
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.batching import rarely
-from bayesbandit.numerics.trees import take
+from bayesbandit.numerics.trees import either, take
 
 Fit = tuple[Position, Frame, dict[str, jax.Array]]
 

@@ -12,14 +12,13 @@ from bayesbandit.inference.sampled.base import Sampled
 from bayesbandit.inference.sampled.coordinates import Position
 from bayesbandit.inference.sampled.metric import PARTICLES_PER_DIMENSION
 from bayesbandit.inference.sampled.mixing import Adaptation, Mixer
-from bayesbandit.inference.sampled.moves import either
 from bayesbandit.inference.sampled.settings import SMC
 from bayesbandit.inference.sampled.table import RecordTable
 from bayesbandit.inference.sampled.target import Bridge
 from bayesbandit.inference.sampled.tempering import Cloud, Tempering, effective_size, resample
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.batching import rarely
-from bayesbandit.numerics.trees import take
+from bayesbandit.numerics.trees import either, take
 
 _DEPLETED = 0.6  # Particles move once their effective size is under this share.
 _HEAVIEST = 10  # Or once one has so many shares: a rare discrete value would rest on it alone.

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.batching import block_max
 
 SPENT = 1e-7
@@ -30,6 +31,13 @@ class RecordTable(NamedTuple):
         records = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), template)
         blank = jnp.zeros(capacity, jnp.uint32)
         return cls(records, jnp.zeros(capacity, float), blank, jnp.zeros((), jnp.int32))
+
+    @classmethod
+    def for_rows(cls, model: Model, capacity: int) -> "RecordTable":
+        """An empty table whose records are whole rows."""
+        y = model.zeros(model.outcomes)
+        row = Row(*model.example[:2], y, {name: x > 0 for name, x in y.items()}, None)
+        return cls.empty(jax.tree.map(jnp.asarray, row), capacity)
 
     def fade(self, share: Any) -> "RecordTable":
         """Take a share from every weight."""

@@ -11,9 +11,9 @@ from bayesbandit.inference.sampled import troubles
 from bayesbandit.inference.sampled.coordinates import Position
 from bayesbandit.inference.sampled.evidence import LogIntegral, bridge_sampling
 from bayesbandit.inference.sampled.mixing import Adaptation, Mixer
-from bayesbandit.inference.sampled.moves import either
 from bayesbandit.inference.sampled.target import Bridge
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.trees import either
 
 _KEPT = 0.5  # The share of the effective size that a stage keeps.
 _WIDENINGS = 8
@@ -130,7 +130,7 @@ class Tempering:
         def stage(state: tuple[Any, ...]) -> tuple[Any, ...]:
             count, temperature, cloud, gain, met = state
             first, second = jax.random.split(jax.random.fold_in(key, count))
-            rise = _rise(cloud.log_weight, gain, 1 - temperature)
+            rise = next_rise(cloud.log_weight, gain, 1 - temperature)
             rise = jnp.where(count + 1 >= self.most_stages, 1 - temperature, rise)
             temperature = jnp.where(rise >= 1 - temperature, 1, temperature + rise)
             log_weight = cloud.log_weight + rise * (gain - gain.max())
@@ -183,7 +183,7 @@ def _log_mean(log_weight: jax.Array) -> jax.Array:
     return jax.nn.logsumexp(log_weight) - math.log(len(log_weight))
 
 
-def _rise(log_weight: jax.Array, gain: jax.Array, most: jax.Array) -> jax.Array:
+def next_rise(log_weight: jax.Array, gain: jax.Array, most: jax.Array) -> jax.Array:
     """The exponent of `gain`, up to `most`, at which the effective size falls to its limit."""
     alive = gain > -jnp.inf
     gain = gain - gain.max()

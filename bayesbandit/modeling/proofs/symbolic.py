@@ -18,7 +18,7 @@ from bayesbandit.modeling.jaxprs import MOVES, bind, body_of, evaluate
 from bayesbandit.modeling.proofs import algebra
 from bayesbandit.modeling.proofs.algebra import CURVED, ONE, ZERO, Bounds, Sum, atom, number, total
 
-_RISING = {
+RISING = {
     "logistic": special.expit,
     "tanh": np.tanh,
     "erf": special.erf,
@@ -90,7 +90,7 @@ class Interpreter:
             "eq": self._equal,
             "ne": lambda a, b: ONE - self._equal(a, b),
             "select_n": self._select,
-            **{name: partial(algebra.rising, name, function) for name, function in _RISING.items()},
+            **{name: partial(algebra.rising, name, function) for name, function in RISING.items()},
         }
 
     def run(self, closed: Any, inputs: Sequence[Any]) -> list[Any]:

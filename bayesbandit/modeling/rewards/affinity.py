@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.forms import tracked
 from bayesbandit.modeling.model import ACTION, Model
 from bayesbandit.modeling.program import Given, Values
@@ -22,6 +21,10 @@ from bayesbandit.modeling.rewards.relaxation import NotRelaxable, relaxed
 from bayesbandit.numerics.keys import as_key, seed_words
 
 _MOST_SOLVES = 512
+
+
+class NoScores(Exception):
+    """Why no scores could be shown to stand for a reward."""
 
 
 class Formula:
@@ -87,7 +90,7 @@ def prove_slopes(model: Model, expectation: Expectation, edgewise: bool) -> Func
         used = [*algebra.variables_of(product)]
         two_valued = len(used) == 1 and feasible.two_valued[used[0]]
         if algebra.degree_of(product) == algebra.CURVED and not two_valued:
-            raise _refusal(model, product)
+            raise NoScores(_curved(model, product))
     base = np.max(model.actions.examples(), 0) if subset else real
     return partial(_differences, expectation.function, feasible, base)
 
@@ -131,7 +134,7 @@ class _FeasibleSet:
 
     def _most(self, slopes: np.ndarray, limit: float = _MOST_SOLVES) -> float:
         self._solves += 1
-        if self._solves > limit:
+        if self._solves > limit or self._actions.encoding.brings_trips:
             return np.inf
         choice = self._best(slopes)
         if choice.failed or choice.clipped:
@@ -178,15 +181,9 @@ def _support(model: Model, name: str) -> tuple[Any, Any]:
     return algebra.UNBOUNDED if model.depends(ends) else ends({}, model.example)
 
 
-def _refusal(model: Model, product: Product) -> ModelError:
+def _curved(model: Model, product: Product) -> str:
     labels = [model.actions.labels[i] for i in sorted(algebra.variables_of(product))]
     entries = (
         f"entry {labels[0]!r}" if len(labels) == 1 else f"entries {labels[0]!r} and {labels[1]!r}"
     )
-    return ModelError(
-        f"The expected reward is not affine in the action, as far as can be proved: it has a term "
-        f"that is curved, capped or stepped in the {entries}. The best action is found by a linear "
-        "programme or a shortest path, so make the reward a sum over entries of the action (a cap "
-        "can be a constraint of the region), or list the actions as bb.Arms. If it is affine, "
-        "write it plainly in numpyro.deterministic('expected_reward', ...)."
-    )
+    return f"not affine in the action, with a term that is curved, capped or stepped in {entries}"

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.modeling.contract import describe, example_grid
 from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.means import tail_index
@@ -67,10 +68,14 @@ class ScoreMoments:
     """
 
     def __init__(
-        self, model: Model, scores: Callable[[Values, Any], jax.Array], bounds: Sequence[Function]
+        self,
+        model: Model,
+        scores: Callable[[Values, Any], jax.Array],
+        bounds: Sequence[Function],
+        size: int,
     ) -> None:
         """The scores have every moment if any of `bounds`, functions of one round, does."""
-        self._model, self._scores, self._bounds = model, scores, bounds
+        self._model, self._scores, self._bounds, self._size = model, scores, bounds, size
 
     @cached_property
     def of_prior(self) -> np.ndarray:
@@ -109,7 +114,7 @@ class ScoreMoments:
 
             return self._sweeps(lambda values: self._scores(values, context), draw, log_density)
 
-        return jax.jit(sweeps)
+        return jit(sweeps)
 
     def _sweeps(self, scores: Any, values: Values, log_density: Any = None) -> list[Sweep]:
         model = self._model
@@ -124,7 +129,7 @@ class ScoreMoments:
         ]
 
     def _moments(self, sweeps: list[Sweep]) -> np.ndarray:
-        moments = np.zeros((2, self._model.actions.size))
+        moments = np.zeros((2, self._size))
         with np.errstate(invalid="ignore"):  # Infinite in both directions is undefined.
             for found, power in itertools.product(sweeps, (1, 2)):
                 moments[power - 1] += divergence(found, power).reshape(-1, len(moments[0])).sum(0)

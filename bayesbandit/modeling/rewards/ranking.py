@@ -19,7 +19,7 @@ from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.proofs import algebra
 from bayesbandit.modeling.proofs.algebra import Product, Sum
 from bayesbandit.modeling.proofs.symbolic import Interpreter
-from bayesbandit.modeling.rewards.affinity import Formula
+from bayesbandit.modeling.rewards.affinity import Formula, NoScores
 from bayesbandit.modeling.rewards.expectations import Expectation
 from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
@@ -27,12 +27,6 @@ from bayesbandit.numerics.keys import as_key, seed_words
 CASES = 32
 """Draws of the parameters, each with a context, on which a model is checked."""
 MOST_RIVALS = 2048
-
-_NO_RANKING = "Ranking the arms does not find the best slate, as far as can be proved."
-_REMEDY = (
-    "One ranking must suit every slot, as with weight[slot] * value[arm]. State it with "
-    "numpyro.deterministic('scores', ...), or if there is none, list the slates as bb.Arms."
-)
 
 
 class Ranking:
@@ -115,9 +109,7 @@ class Ranking:
         pairs = zip(weights, map(algebra.number, shares), strict=True)
         if not any((weight - share * unit).terms for weight, share in pairs):
             if shares.min() < 0:
-                raise ModelError(
-                    f"{_NO_RANKING} A better arm helps in one slot and harms in another. {_REMEDY}"
-                )
+                raise NoScores("a better arm helps in one slot and harms in another")
             # Slots of equal weight keep their order, so that the best arm comes first on the page.
             self.order, self._one_sign = np.argsort(-shares.round(12), kind="stable"), True
         else:
@@ -133,12 +125,14 @@ class Ranking:
             return describe(self.model, Given(found[name][case], context))
 
         if (wrong := found["most"] - found["worth"] > self._tolerance * found["size"]).any():
+            if not self.stated:
+                raise NoScores("ranking the arms does not find the best slate")
             i = int(wrong.argmax())
-            how = "the model's 'scores'" if self.stated else "their expected rewards"
             raise ModelError(
-                f"Ranking the arms by {how} does not find the best slate. Under one draw from the "
-                f"prior it picks {slate('chosen', i)}, worth {found['worth'][i]:.6g}, but "
-                f"{slate('rival', i)} is worth {found['most'][i]:.6g}. {_REMEDY}"
+                "Ranking the arms by the model's 'scores' does not find the best slate. Under one "
+                f"draw from the prior it picks {slate('chosen', i)}, worth "
+                f"{found['worth'][i]:.6g}, but {slate('rival', i)} is worth "
+                f"{found['most'][i]:.6g}. Remove 'scores', and the best slate is searched for."
             )
 
     def _worth(self, parameters: Values, slates: jax.Array, context: Any, t: Any = 1) -> jax.Array:
@@ -206,11 +200,8 @@ def _slot_weights(formula: Formula, arms: np.ndarray) -> list[Sum]:
         rows.append({})
         for product, c in worth.terms.items():
             if len(used := algebra.variables_of(product)) > 1:
-                raise ModelError(
-                    "The expected reward is not a sum over slots, as far as can be proved: what "
-                    "one arm adds depends on the others. Say how to rank the arms, with "
-                    "numpyro.deterministic('scores', one number for each arm), or list the slates "
-                    "as bb.Arms."
+                raise NoScores(
+                    "not a sum over slots, since what one arm adds depends on the others"
                 )
             if used == {0}:
                 own = frozenset(factor for factor in product if factor[0].variables)
@@ -222,5 +213,5 @@ def _slot_weights(formula: Formula, arms: np.ndarray) -> list[Sum]:
         for own in {*row, *first}:
             one = algebra.multiplied_out(row.get(own, algebra.ZERO), first[pivot])
             if (one - algebra.multiplied_out(first.get(own, algebra.ZERO), weight)).terms:
-                raise ModelError(f"{_NO_RANKING} Slots differ in more than their weight. {_REMEDY}")
+                raise NoScores("slots differ in more than their weight")
     return weights

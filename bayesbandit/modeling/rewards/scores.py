@@ -3,16 +3,19 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
 
+from bayesbandit.actions.choices import Choice, Request
+from bayesbandit.actions.search.base import Search, Worth, best_of, values_of
 from bayesbandit.core.errors import BanditWarning, ModelError
 from bayesbandit.modeling.contract import describe, example_grid
 from bayesbandit.modeling.forms import tracked
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.modeling.program import Given, Values
-from bayesbandit.modeling.rewards.affinity import prove_slopes
+from bayesbandit.modeling.rewards.affinity import NoScores, prove_slopes
 from bayesbandit.modeling.rewards.averages import Function
 from bayesbandit.modeling.rewards.expectations import (
     METHODS,
@@ -23,6 +26,7 @@ from bayesbandit.modeling.rewards.expectations import (
     substitute,
 )
 from bayesbandit.modeling.rewards.moments import ScoreMoments, missing_mean
+from bayesbandit.modeling.rewards.monotone import OneSum, find_sum
 from bayesbandit.modeling.rewards.ranking import Ranking
 from bayesbandit.numerics.batching import run_once
 
@@ -31,7 +35,7 @@ _MOST_COMPARED_SITES = 3
 
 
 class Rewards:
-    """What a model's actions are worth. Building this checks that scores can stand for them."""
+    """What a model's actions are worth. It finds scores to stand for them, or else a search."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -44,21 +48,32 @@ class Rewards:
         """Why there are no scores, if there are none. The posterior is still good."""
         self.ranking: Ranking | None = None
         """On slates, how the arms and the slots are ranked."""
+        self.search: Search | None = None
+        """Where no scores add up to the reward or rank the arms, the way to the best action."""
+        self._sum: OneSum | None = None
+        self._means: dict[str, Function] = {}
         expectation = self._derive()
         self._terms, self.method = expectation.function, expectation.method
         bounds = [self._realised, self._terms]
         if self._ranked and "scores" in model.sites:
             bounds = [partial(model.program.value, "scores")]
-        self.moments = ScoreMoments(model, self.scores, bounds)
+        self.moments = ScoreMoments(model, self.scores, bounds, model.actions.size)
         if reason := missing_mean(model, expectation, self._realised):
             self.unusable, self.method = reason, "infinite"
             return
-        if self._ranked:
-            self.ranking = Ranking(model, expectation, self._tolerance)
-        elif encoding.linear:
-            default = not self._stated and "expected_reward" not in model.sites
-            edgewise = default and model.edgewise(model.outcomes[0])
-            self._slopes = prove_slopes(model, expectation, edgewise)
+        try:
+            if self._ranked:
+                self.ranking = Ranking(model, expectation, self._tolerance)
+            elif encoding.linear:
+                default = not self._stated and "expected_reward" not in model.sites
+                edgewise = default and model.edgewise(model.outcomes[0])
+                self._slopes = prove_slopes(model, expectation, edgewise)
+        except NoScores as cause:
+            self.search, self._obstacle = model.actions.search(), str(cause)
+            if encoding.linear and self.search.listed is None:
+                self._sum = find_sum(model, expectation.function, self._noisy_reward)
+            probed = partial(self.scores, items=(probes := model.actions.examples()))
+            self.moments = ScoreMoments(model, probed, bounds, len(probes))
         if self._stated and "expected_reward" in model.sites:
             self._compare_stated()
 
@@ -82,19 +97,94 @@ class Rewards:
         return self._terms(parameters, given).sum()
 
     def scores(
-        self, parameters: Values, context: object = None, t: object = 1, items: object = None
+        self, parameters: Values, context: object = None, t: object = 1, items: Any = None
     ) -> jax.Array:
-        """The expected reward of each arm or item, or what each edge or coordinate adds to it."""
+        """The expected reward of each arm or item, or what each edge or coordinate adds to it.
+
+        With `items`, which are stacked actions, it is the expected reward of each of those.
+        """
         if self.unusable:
             raise ModelError(self.unusable)
+        if items is not None or self._encoding.one_score:
+            actions = self._encoding.each() if items is None else items
+            return jax.vmap(self.worth(parameters, context, t))(actions)
+        self.require_scores("This")
         if self.ranking:
             return self.ranking.scores(parameters, context, t)
-        if self._encoding.linear:
-            return self._slopes(parameters, Given(self.model.example.action, context, t))
-        actions = self._encoding.each(items)
-        return jax.vmap(lambda action: self.expected(parameters, Given(action, context, t)))(
-            actions
-        )
+        return self._slopes(parameters, Given(self.model.example.action, context, t))
+
+    def worth(self, parameters: Values, context: object = None, t: object = 1) -> Worth:
+        """The expected reward, as a function of the action."""
+        return lambda action: self.expected(parameters, Given(action, context, t))
+
+    def best(
+        self,
+        key: jax.Array,
+        parameters: Values,
+        given: Given,
+        request: Request,
+        thoroughly: bool = False,
+    ) -> Choice:
+        """Where there is a `search`: the best action, were these the parameters."""
+        if self._sum and self._sum.direction:
+            scores = self._sum.direction * self._sum.slopes(parameters, given)
+            return self.model.actions.maximise(key, scores, request)
+        worth = self.worth(parameters, given.context, given.t)
+        return self.searched(key, worth, parameters, given, request, thoroughly)
+
+    def searched(
+        self,
+        key: jax.Array,
+        worth: Worth,
+        typical: Values,
+        given: Given,
+        request: Request,
+        thoroughly: bool = False,
+    ) -> Choice:
+        """The result of the search, unless an end of the reward's one sum is better.
+
+        A search can be lost where a reward is flat, as the chance of being on time is far from it.
+        """
+        search: Any = self.search
+        found = (search.thoroughly if thoroughly else search.maximise)(key, worth, request)
+        if self._sum is None:
+            return found
+        slopes, actions = self._sum.slopes(typical, given), self.model.actions
+        signs = [self._sum.direction] if self._sum.direction else [-1, 1]
+        rivals = [found, *(actions.maximise(key, sign * slopes, request) for sign in signs)]
+        stacked = jnp.stack([x.action for x in rivals])
+        failed = jnp.array([x.failed for x in rivals])
+        return best_of(stacked, jnp.where(failed, -jnp.inf, values_of(worth, stacked)), request)
+
+    def require_scores(self, who: str) -> None:
+        """Refuse what needs a score for each arm, edge or coordinate, if there are none."""
+        if self.search:
+            raise ModelError(
+                f"{who} needs a score for each entry of the action, and the expected reward has "
+                f"none: {self._obstacle}. Thompson, Greedy and EpsilonGreedy search for the best "
+                "action, and posterior.rewards(actions=[...]) summarises any that you list."
+            )
+
+    def mean_of(self, name: str) -> Function:
+        """Terms whose sum is the expected value of an outcome or a deterministic site."""
+        model = self.model
+        if name not in self._means:
+            named = model.outcomes + model.program.named("deterministic")
+            if name not in (single := [x for x in named if model.size([x]) == 1]):
+                raise ModelError(
+                    f"A limit needs an outcome or a deterministic site that is one number, and "
+                    f"{name!r} is none of those: {single}."
+                )
+            outcome = name in model.outcomes
+            mean = expect_outcome(model, name) if outcome else self._mean_of_site(name)
+
+            def value(values: Values, given: Given) -> jax.Array:
+                return values[name].astype(float) if outcome else self._site(name, values, given)
+
+            if reason := missing_mean(model, mean, value):
+                raise ModelError(f"The limit on {name!r} needs its mean. {reason}")
+            self._means[name] = mean.function
+        return self._means[name]
 
     @cached_property
     def summary(self) -> str:
@@ -113,6 +203,14 @@ class Rewards:
         )
         if self._encoding.one_score:
             return text
+        if self.search:
+            how = self.search.description
+            if self._sum and self._sum.direction:
+                how = (
+                    "exact for a draw, since the reward is proved monotone in one sum; for the "
+                    f"posterior mean, {how}"
+                )
+            return f"{text}; {self._obstacle}\n  best action: {how}"
         if not self.ranking:
             return f"{text}; affine in the action: proved"
         if self.ranking.stated:
@@ -151,13 +249,13 @@ class Rewards:
         if not self._stated:
             mean, method, integrand, steps = expect_outcome(model, model.outcomes[0])
             return Expectation(self._signed(mean), method, self._signed(integrand), steps)
-        return self._mean_of_reward()
+        return self._mean_of_site("reward")
 
     def _signed(self, function: Function) -> Function:
         return lambda values, given: self._sign * function(values, given)
 
-    def _mean_of_reward(self) -> Expectation:
-        model, reward = self.model, partial(self._site, "reward")
+    def _mean_of_site(self, site: str) -> Expectation:
+        model, reward = self.model, partial(self._site, site)
         form = model.forms(reward, {name: tracked(name) for name in model.noise})
         if not form.affine or form.deps & set(model.per_round):
             return expect(model, reward)
@@ -177,7 +275,7 @@ class Rewards:
         model, grid = self.model, example_grid(self.model)
         if len(model.noise) > _MOST_COMPARED_SITES:
             return
-        derived, method, *_ = self._mean_of_reward()
+        derived, method, *_ = self._mean_of_site("reward")
         if method not in METHODS[:2]:
             return
 
@@ -198,6 +296,12 @@ class Rewards:
                 BanditWarning,
                 stacklevel=4,
             )
+
+    def _noisy_reward(self, values: Values, given: Given) -> jax.Array:
+        if {"reward", "expected_reward"} & {*self.model.sites}:
+            return self._realised(values, given)
+        name = self.model.outcomes[0]
+        return self._sign * jnp.where(self.model.law(name, values, given).seen, values[name], 0)
 
     def _realised(self, values: Values, given: Given) -> jax.Array:
         """What is averaged to give the expected reward."""

@@ -1,0 +1,1 @@
+"""Posteriors that sample a few parameters, and are conjugate given those."""
