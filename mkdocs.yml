@@ -26,6 +26,7 @@ nav:
       - simulation.md
       - robustness.md
       - diagnostics.md
+      - remedies.md
       - studies.md
       - bounds.md
       - online.md

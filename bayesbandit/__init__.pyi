@@ -38,6 +38,7 @@ from .live.agent import Agent as Agent
 from .live.decision import Decision as Decision
 from .modeling.adoption import from_numpyro as from_numpyro
 from .modeling.censoring import censored as censored
+from .modeling.mixing import mixture as mixture
 from .modeling.primitives import per_round as per_round
 from .numerics.gittins import gittins_index as gittins_index
 from .numerics.planning import bayes_optimal_value as bayes_optimal_value

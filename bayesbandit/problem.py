@@ -1,7 +1,7 @@
 """A model joined to its actions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import cached_property
@@ -13,12 +13,18 @@ import numpy as np
 
 from bayesbandit.actions.base import ActionSpace
 from bayesbandit.core.cache import Cache
+from bayesbandit.core.checks import check_number
 from bayesbandit.core.errors import DataError, ModelError
+from bayesbandit.core.html import card
 from bayesbandit.core.precision import precision
-from bayesbandit.inference.choice import choose
+from bayesbandit.inference.averaging import Averaged
+from bayesbandit.inference.base import Posterior
+from bayesbandit.inference.choice import Inference, choose
+from bayesbandit.inference.evidence import Weighing
 from bayesbandit.modeling import contract, flat
 from bayesbandit.modeling.admission import Admission
 from bayesbandit.modeling.contexts import contexts_of
+from bayesbandit.modeling.mixing import Mixture
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.rewards.scores import Rewards
 
@@ -43,13 +49,19 @@ class Problem:
         fixes the shapes and dtypes of a context, and simulations draw from it.
     inference
         `"auto"`, `"exact"` (raise unless proved), `"mcmc"`, `EP()`, `Laplace()`, `Ensemble()`,
-        settings for a sampler, or a `Posterior` of your own.
+        settings for a sampler, or a `Posterior` of your own. For a mixture it may be a dict by
+        member.
     half_life
         How long after its decision an outcome counts half: a number of rounds or, for a live
         agent, a `timedelta`. The prior never fades.
+    power
+        The exponent of the likelihood. Under 1, each outcome counts for less, so the agent stays
+        unsure for longer. An exact posterior stays exact.
     """
 
     _wide: "Problem"
+    members: "dict[str, Problem]"
+    """For a `mixture`, a problem for each of its models."""
 
     def __init__(
         self,
@@ -59,6 +71,7 @@ class Problem:
         contexts: Any = None,
         inference: Any = "auto",
         half_life: float | timedelta | None = None,
+        power: float = 1.0,
     ) -> None:
         if not isinstance(actions, ActionSpace):
             raise ModelError(
@@ -66,8 +79,10 @@ class Problem:
                 f"bb.ActionSpace, not {type(actions).__name__}."
             )
         self.half_life = _checked_half_life(half_life)
-        self.model, self.actions, self.contexts = model, actions, contexts
+        check_number("power", power, 1e-6, 1e6)
+        self.model, self.actions, self.contexts, self.power = model, actions, contexts, float(power)
         self.request, self._x64 = inference, True
+        self.members = self._members() if isinstance(model, Mixture) else {}
         with self.precision():
             self.traced = Model(model, actions, contexts_of(contexts))
             """The model as pure functions."""
@@ -75,13 +90,57 @@ class Problem:
             self._derive()
 
     def _derive(self) -> None:
-        self.posterior, self.inference = choose(self.traced, self.request, bool(self.half_life))
+        self.posterior, self.inference = (
+            self._averaged()
+            if self.members
+            else choose(self.traced, self.request, bool(self.half_life))
+        )
         self._check_size()
         self.rewards = Rewards(self.traced)
         self.admission = Admission(self.traced)
         self.cache = Cache()
 
+    def _members(self) -> "dict[str, Problem]":
+        models, members = self.model.models, {}  # type: ignore[attr-defined]
+        each = (
+            self.request
+            if isinstance(self.request, Mapping)
+            else dict.fromkeys(models, self.request)
+        )
+        if unknown := {*each} - {*models}:
+            raise ModelError(f"inference names {unknown.pop()!r}, but the members are {[*models]}.")
+        for name, model in models.items():
+            settings = self._settings() | {"inference": each.get(name, "auto")}
+            try:
+                members[name] = member = Problem(model, self.actions, **settings)
+                if flats := member.traced.program.flat:
+                    raise ModelError(
+                        f"The prior of {flats[0]!r} is flat, which leaves no evidence."
+                    )
+            except ModelError as error:
+                raise ModelError(f"In the member {name!r}: {error}") from error
+        return members
+
+    def _averaged(self) -> tuple[Posterior, Inference]:
+        contract.check_same_places({name: x.traced for name, x in self.members.items()})
+        members = {name: Weighing(x.posterior, x.admission) for name, x in self.members.items()}
+        posterior = Averaged(self.traced, members, self.model.weights)  # type: ignore[attr-defined]
+        reason = "; ".join(f"in {name!r}, {x.inference.reason}" for name, x in self.members.items())
+        return posterior, Inference(posterior.method == "conjugate", posterior.name, reason)
+
     def __repr__(self) -> str:
+        title, lines = self._summary()
+        return "\n".join([title, *(f"  {name}: {text}" for name, text in lines.items())])
+
+    def _repr_html_(self) -> str:
+        title, lines = self._summary()
+        return card(title, lines.items())
+
+    def _settings(self) -> dict[str, Any]:
+        settings = {"contexts": self.contexts, "inference": self.request}
+        return settings | {"half_life": self.half_life, "power": self.power}
+
+    def _summary(self) -> tuple[str, dict[str, Any]]:
         model = self.traced
 
         def listed(names: tuple[str, ...]) -> str:
@@ -96,18 +155,18 @@ class Problem:
             "outcomes": listed(model.outcomes),
             "inference": f"{kind}, {self.inference.name} ({self.inference.reason})",
             "expected reward": self.rewards.summary,
+            "best action": self.rewards.how_best,
+            "power": f"{self.power:g}" * (self.power != 1),
             "half-life": self.half_life
             and (f"{self.half_life}" if self.ages_by_clock else f"{self.half_life:g} rounds"),
         }
         title = f"Problem({getattr(self.model, '__name__', 'model')}, {self.actions!r})"
-        return "\n".join([title, *(f"  {k}: {text}" for k, text in lines.items() if text)])
+        return title, {name: text for name, text in lines.items() if text}
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._x64:
             return getattr, (self._wide, "in_float32")
-        settings = {"contexts": self.contexts, "inference": self.request}
-        settings["half_life"] = self.half_life
-        return _rebuild, (self.model, self.actions, settings, self.fingerprint)
+        return _rebuild, (self.model, self.actions, self._settings(), self.fingerprint)
 
     @property
     def fingerprint(self) -> str:
@@ -126,6 +185,8 @@ class Problem:
     @cached_property
     def in_float32(self) -> "Problem | None":
         """The same problem for fast simulations; None if it cannot be traced again as it was."""
+        if self.members:
+            return None
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _x64=False, _wide=self)
         try:

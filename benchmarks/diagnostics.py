@@ -1,10 +1,11 @@
 """How often `bb.diagnostics.check` raises alarms, on logs collected by Thompson sampling.
 
 Run it as `python benchmarks/diagnostics.py [--logs 200] [--rounds 500] [CASE ...]`. It exits with 1
-if over 10% of a right model's logs raise an alarm, or under 90% of a wrong one's raise its own.
+if over 5% of a right model's logs raise an alarm, or under 90% of a wrong one's raise its own.
 """
 
 import argparse
+import inspect
 import sys
 from collections import Counter
 
@@ -70,6 +71,31 @@ def bursts(arm):
     numpyro.sample("y", dist.NegativeBinomial2(demand[arm], 10))
 
 
+def curved(bend):
+    """A mean that depends on the arm and, through `bend`, on a context between -2 and 2."""
+
+    def model(arm, x):
+        mean = numpyro.sample("mean", dist.Normal(0, 1).expand([3]))
+        numpyro.sample("y", dist.Normal(mean[arm] + bend(x), 1))
+
+    return model
+
+
+def line(arm, x):
+    slope = numpyro.sample("slope", dist.Normal(0, 1))
+    curved(lambda x: slope * x)(arm, x)
+
+
+def by_device(arm, x):
+    """Two of the arms trade places with the sign of the context."""
+    rates = jnp.where(x > 0, jnp.array([0.6, 0.3, 0.2]), jnp.array([0.3, 0.6, 0.2]))
+    numpyro.sample("y", dist.Bernoulli(rates[arm]))
+
+
+def blind_clicks(arm, x):
+    bb.models.beta_bernoulli(3)(arm)
+
+
 def cases(rounds):
     """By name: the agent's model, its actions, the truth if it differs, and the finding wanted."""
     three, bridge, half = bb.Arms(3), bb.models.binomial_bridge(4), rounds // 2
@@ -96,6 +122,11 @@ def cases(rounds):
         "outliers": (normal, three, bb.worlds.outliers(normal, 0.05, 10), "tails"),
         "shifted": (normal, three, arms(lambda mean: dist.Normal(mean + 4, 1)), "prior"),
         "logistic": (bb.models.logistic(FEATURES), three, None, None),
+        "line": (line, three, None, None),
+        "unused-context": (blind_clicks, three, None, None),
+        "curved": (line, three, curved(lambda x: 0.4 * x**2), "mean"),
+        "ignored-context": (curved(lambda x: 0), three, curved(lambda x: 0.3 * x), "mean"),
+        "ignored-device": (blind_clicks, three, by_device, "mean"),
     }
 
 
@@ -112,9 +143,10 @@ def thompson_logs(problem, truth, rounds, count, seed):
         parameters = world.draw_parameters(keys[0])
 
         def play(known, t):
-            own = jax.random.split(jax.random.fold_in(keys[1], t), 3)
-            choice = learner.choose(own[0], known, learner.turn(known, t, None))
-            row = world.draw_round(own[1], parameters, Given(choice.action, None, t))
+            own = jax.random.split(jax.random.fold_in(keys[1], t), 4)
+            context = world.contexts.draw(own[3])
+            choice = learner.choose(own[0], known, learner.turn(known, t, context))
+            row = world.draw_round(own[1], parameters, Given(choice.action, context, t))
             return learner.learn(own[2], known, *stacked((row, choice.memo))), row
 
         known, rows = jax.lax.scan(play, learner.init(keys[2], rounds), jnp.arange(1, rounds + 1))
@@ -126,7 +158,8 @@ def thompson_logs(problem, truth, rounds, count, seed):
         assert not refused
         agent, y = bb.Agent(problem, bb.Thompson(), seed=number), rows.y["y"]
         if problem.actions.encoding.one_arm:
-            agent.update_from(pd.DataFrame({"arm": rows.action, "y": y}), action="arm", y="y")
+            log = pd.DataFrame({"arm": rows.action, "y": y, "x": rows.context})
+            agent.update_from(log, action="arm", y="y", context="x" if world.contexts else None)
         else:
             for chosen, delays in zip(rows.action, y, strict=True):
                 route = problem.actions.decode(chosen)
@@ -141,14 +174,16 @@ def alarms(names, logs, rounds):
     for name in names or every:
         model, actions, truth, wanted = every[name]
         if model not in problems:
-            problems[model] = bb.Problem(model, actions)
+            contextual = [*inspect.signature(model).parameters][1:] == ["x"]
+            contexts = np.linspace(-2, 2, 400) if contextual else None
+            problems[model] = bb.Problem(model, actions, contexts=contexts)
         found, seed = Counter(), [*every].index(name)
         for agent in thompson_logs(problems[model], truth, rounds, logs, seed):
             report = bb.diagnostics.check(agent, seed=agent.seed)
             found.update([*report.problems, *["any"] * (not report.ok)])
         rates = {key: 100 * found[key] / logs for key in ("any", *NAMES)}
         print(f"{name:24}{rates['any']:7.1f}", *(f"{rates[n]:11.1f}" for n in NAMES), flush=True)
-        if rates["any"] > 10 if wanted is None else rates[wanted] < 90:
+        if rates["any"] > 5 if wanted is None else rates[wanted] < 90:
             missed.append(name)
     return missed
 

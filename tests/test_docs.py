@@ -42,3 +42,21 @@ def test_example(name, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(example), "figures"])
     runpy.run_path(str(example), run_name="__main__")
     assert [*tmp_path.glob("figures/*.png")]
+
+
+@pytest.mark.slow
+def test_the_notebook(monkeypatch):
+    nbformat, nbclient = map(pytest.importorskip, ("nbformat", "nbclient"))
+    monkeypatch.setenv("BAYESBANDIT_QUICK", "1")
+    monkeypatch.delenv("MPLBACKEND")
+    notebook = nbformat.read(ROOT / "examples" / "weather.ipynb", 4)
+    nbclient.NotebookClient(notebook).execute()
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    shown = {x.source.splitlines()[-1]: [y.data for y in x.outputs if "data" in y] for x in cells}
+    assert "<table>" in shown["problem"][0]["text/html"] and "150" in shown["agent"][0]["text/html"]
+    assert "found in 150 outcomes: correlation" in shown["report"][0]["text/html"]
+    assert ["image/png" in x for x in shown["report.plot()"]] == [True]
+    assert re.search(
+        r"weather +1\.0", shown["agent.posterior.model_probabilities()"][0]["text/plain"]
+    )
+    assert any("Simulating 8 pairs" in y.get("text", "") for x in cells for y in x.outputs)

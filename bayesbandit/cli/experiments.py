@@ -66,9 +66,9 @@ class Experiment(NamedTuple):
         )
 
     def with_arms(self, labels: Any) -> bb.Problem:
-        """Arms that succeed or fail, under the store's half-life."""
-        length = self.setup["half_life"]
-        return clicks(labels, timedelta(**length) if isinstance(length, dict) else length)
+        """Arms that succeed or fail, under the store's half-life and power."""
+        length, power = self.setup["half_life"], self.setup.get("power", 1)
+        return clicks(labels, timedelta(**length) if isinstance(length, dict) else length, power)
 
     def policy_from(self, given: str | None) -> bb.Policy:
         """The policy that was named, or else the store's if that needs no file."""
@@ -91,10 +91,10 @@ class Experiment(NamedTuple):
         return agent
 
 
-def clicks(labels: Any, half_life: float | timedelta | None = None) -> bb.Problem:
+def clicks(labels: Any, half_life: float | timedelta | None = None, power: float = 1) -> bb.Problem:
     """The problem that `--arms` stands for."""
     arms = bb.Arms(labels)
-    return bb.Problem(bb.models.beta_bernoulli(arms), arms, half_life=half_life)
+    return bb.Problem(bb.models.beta_bernoulli(arms), arms, half_life=half_life, power=power)
 
 
 def write_note(agent: bb.Agent, store: Path, problem: str | None) -> dict[str, Any]:

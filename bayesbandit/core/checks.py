@@ -52,3 +52,8 @@ def reals(
 def some_seed(seed: Any) -> int:
     """The seed that was given, or for None a random one."""
     return secrets.randbits(63) if seed is None else check_count("seed", seed, 0)
+
+
+def fresh_seed(seed: int) -> int:
+    """A seed for measuring a winner again. It is not seed + 1, which the user may have used."""
+    return int(np.random.SeedSequence([seed, 1]).generate_state(1, np.uint64)[0] >> np.uint64(1))

@@ -23,10 +23,13 @@ Draws = dict[str, np.ndarray]
 _COMPARED = 4000
 
 
-def independent_draws(problem: Problem, belief: Any, key: jax.Array, count: int) -> Draws:
-    """Stacked draws from the agent's own posterior."""
-    size = _at_once(problem)
-    some = problem.cache.jit("draws", lambda key, state: problem.posterior.draws(key, state, size))
+def independent_draws(
+    problem: Problem, belief: Any, key: jax.Array, count: int, joint: bool = False
+) -> Draws:
+    """Stacked draws from the agent's own posterior, or its `joint_draws`."""
+    size, posterior = _at_once(problem), problem.posterior
+    draw = posterior.joint_draws if joint else posterior.draws
+    some = problem.cache.jit(("draws", joint), lambda key, state: draw(key, state, size))
     return joined([some(key, belief) for key in jax.random.split(key, -(-count // size))], count)
 
 

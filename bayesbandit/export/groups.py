@@ -11,7 +11,7 @@ from bayesbandit.core.checks import check_count, some_seed
 from bayesbandit.core.errors import BanditWarning, ModelError
 from bayesbandit.core.lazy import xr
 from bayesbandit.export import draws as sources
-from bayesbandit.export.labels import action_axes, action_names
+from bayesbandit.export.labels import action_names, named_axes
 from bayesbandit.export.pointwise import Pointwise
 from bayesbandit.export.rows import Observations, Rounds, rounds_of
 from bayesbandit.modeling.model import Row
@@ -132,21 +132,19 @@ class _Layout:
 
     def __init__(self, problem: Problem, chains: int, draws: int) -> None:
         self.problem, self.model, self.shape = problem, problem.traced, (chains, draws)
-        self.axes, self.names = action_axes(problem), action_names(problem)
-        self.action = problem.actions.encoding.entry
-        while self.action in self.model.sites:
-            self.action += "_"
+        self.axes, self.names = named_axes(problem), action_names(problem)
+        self.labels = dict(pair for axes in self.axes.values() for pair in axes.values())
 
     def dims(self, site: str) -> tuple[str, ...]:
+        named = {axis: name for axis, (name, _) in self.axes.get(site, {}).items()}
         return tuple(
-            self.action if self.axes.get(site) == axis else f"{site}_dim_{axis}"
-            for axis in range(len(self.model.sites[site].shape))
+            named.get(i, f"{site}_dim_{i}") for i in range(len(self.model.sites[site].shape))
         )
 
     def dataset(self, variables: dict[str, Any], coords: Any = None) -> "xr.Dataset":
         data = xr.Dataset(variables, coords, {"inference_library": "bayesbandit"})
         data = data.assign_coords(
-            {d: self.names if d == self.action else np.arange(n) for d, n in data.sizes.items()}
+            {d: self.labels.get(str(d), np.arange(n)) for d, n in data.sizes.items()}
         )
         # NumPyro's scopes put slashes in names, which NetCDF reads as groups.
         return data.rename({n: str(n).replace("/", ".") for n in data.variables if "/" in str(n)})

@@ -1,4 +1,4 @@
-"""Find the axes that an arm or an edge indexes, and name their entries."""
+"""Find the axes that an arm, an edge, a feature or a plate indexes, and name their entries."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -31,9 +31,66 @@ def action_names(problem: Problem) -> np.ndarray:
 def element_name(problem: Problem, site: str, flat: int) -> str:
     """One element of a parameter as ArviZ shows it, such as `mean[green]`."""
     place: list[Any] = [*map(int, np.unravel_index(flat, problem.traced.sites[site].shape))]
-    if (axis := action_axes(problem).get(site)) is not None:
-        place[axis] = action_names(problem)[place[axis]]
+    for axis, (_, labels) in named_axes(problem).get(site, {}).items():
+        place[axis] = labels[place[axis]]
     return f"{site}[{', '.join(map(str, place))}]" if place else site
+
+
+@per_problem
+def named_axes(problem: Problem) -> dict[str, dict[int, tuple[str, np.ndarray]]]:
+    """By site and axis, a dimension's name and labels: for actions, features or else a plate."""
+    model, found = problem.traced, dict[str, dict[int, Any]]()
+    sizes = dict.fromkeys([*model.sites, "chain", "draw", "row", "step"], -1)
+
+    def add(site: str, axis: int, name: str, labels: np.ndarray, kind: Any = None) -> None:
+        while sizes.setdefault(name, kind or len(labels)) != (kind or len(labels)):
+            name += "_"
+        if name not in (taken for taken, _ in found.setdefault(site, {}).values()):
+            found[site].setdefault(axis, (name, labels))
+
+    for site, axis in action_axes(problem).items():
+        add(site, axis, problem.actions.encoding.entry, action_names(problem), -2)
+    features, items = model.contexts.features, getattr(problem.actions, "features", None)
+    example = model.example
+    if features and not features.text:
+        for site, axis in _axes(
+            problem,
+            features.size,
+            lambda i: example._replace(context=jax.nn.one_hot(i, features.size)),
+        ):
+            add(site, axis, "feature", np.array(features.names), -3)
+    if problem.actions.encoding.brings_items and items:
+        for site, axis in _axes(
+            problem,
+            items.size,
+            lambda i: example._replace(action=jax.nn.one_hot(i + 1, items.size + 1)),
+        ):
+            add(site, axis, "item_feature", np.array(items.names), -4)
+    for site, plates in model.program.plate_axes.items():
+        for axis, name in plates.items():
+            add(site, axis, name, np.arange(model.sites[site].shape[axis]))
+    return found
+
+
+def _axes(problem: Problem, size: int, given: Any) -> list[tuple[str, int]]:
+    """As `action_axes`, for parameters. `given(i)` is a round that uses only entry i."""
+    model = problem.traced
+    candidates = _candidates(model, model.parameters, size)
+    taken = action_axes(problem).items()
+    if not (candidates := [pair for pair in candidates if pair not in taken]):
+        return []
+
+    def trial(first: Values, second: Values, i: jax.Array) -> Any:
+        return _try_parameters(model, first, second, i, given(i), candidates)
+
+    return [*_passing(trial, _probes(problem, size)).items()]
+
+
+def _probes(problem: Problem, size: int) -> tuple[Any, ...]:
+    draws = prior_draws(problem, as_key(seed_words(0)), 2 * _PROBES)
+    pairs = [{n: x[half::2] for n, x in draws.items()} for half in (0, 1)]
+    places = np.resize(np.unique(np.linspace(0, size - 1, _PROBES)), _PROBES)
+    return *pairs, places.round().astype(int)
 
 
 @per_problem
@@ -47,11 +104,10 @@ def action_axes(problem: Problem) -> dict[str, int]:
     sites = model.parameters + model.derived
     if model.actions.encoding.continuous or not _candidates(model, sites):
         return {}
-    draws = prior_draws(problem, as_key(seed_words(0)), 2 * _PROBES)
-    pairs = [{n: x[half::2] for n, x in draws.items()} for half in (0, 1)]
-    places = np.resize(np.unique(np.linspace(0, model.actions.size - 1, _PROBES)), _PROBES)
-    probes = (*pairs, places.round().astype(int))
-    axes = _passing(lambda *probe: _try_parameters(model, *probe), probes)
+    probes, candidates = _probes(problem, model.actions.size), _candidates(model, model.parameters)
+    axes = _passing(
+        lambda *x: _try_parameters(model, *x, _playing(model, x[2]), candidates), probes
+    )
     return axes | _passing(lambda *probe: _try_derived(model, axes, *probe), probes)
 
 
@@ -65,8 +121,9 @@ def _passing(trial: Any, probes: Any) -> dict[str, int]:
     return found
 
 
-def _try_parameters(model: Model, first: Values, second: Values, i: jax.Array) -> Any:
-    given = _playing(model, i)
+def _try_parameters(
+    model: Model, first: Values, second: Values, i: jax.Array, given: Given, candidates: Any
+) -> Any:
     noise = {n: x for n, x in model.example_values(given, first).items() if n in model.noise}
 
     def effect(parameters: Values) -> jax.Array:
@@ -81,7 +138,7 @@ def _try_parameters(model: Model, first: Values, second: Values, i: jax.Array) -
 
     return {
         (name, axis, "local"): _swap(effect, first, second, {name: axis}, i)
-        for name, axis in _candidates(model, model.parameters)
+        for name, axis in candidates
     }
 
 
@@ -126,7 +183,7 @@ def _playing(model: Model, i: jax.Array) -> Given:
     return example._replace(action=model.actions.encoding.alone(i, example.action))
 
 
-def _candidates(model: Model, names: tuple[str, ...]) -> list[tuple[str, int]]:
+def _candidates(model: Model, names: tuple[str, ...], size: int = 0) -> list[tuple[str, int]]:
     shapes = {name: model.sites[name].shape for name in names}
-    size = model.actions.size
+    size = size or model.actions.size
     return [(n, axis) for n in names for axis, length in enumerate(shapes[n]) if length == size]

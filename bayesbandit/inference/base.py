@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.core.compiling import jit
+from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.scores import SampledScores, ScoreLaw
 from bayesbandit.modeling.forms import Form
+from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.modeling.program import Values
 from bayesbandit.numerics.keys import as_key, seed_words
@@ -114,9 +116,29 @@ class Posterior(ABC):
         """Many draws, stacked."""
         return jax.vmap(lambda key: self.sample(key, state))(jax.random.split(key, count))
 
+    def joint_draws(self, key: jax.Array, state: Any, count: int) -> dict[str, jax.Array]:
+        """Draws to compare with the prior's. They differ from `draws` only in a mixture."""
+        return self.draws(key, state, count)
+
     def log_prob(self, state: Any, values: Values) -> jax.Array:
         """The log density, where the posterior is exact."""
         raise NotImplementedError(f"A posterior by {self.name} has no density in closed form.")
+
+    def log_evidence(self, state: Any, key: jax.Array | None = None) -> jax.Array:
+        """The log evidence, where a state shows it. With a `key`, more work may refine it."""
+        raise ModelError(
+            f"A posterior by {self.name} gives no evidence. Use inference='auto', bb.SMC(), "
+            "bb.EP() or bb.Laplace()."
+        )
+
+    def evidence_after(
+        self, before: jax.Array, old: Any, new: Any, rows: Row, kept: Any
+    ) -> jax.Array:
+        """The log evidence after an update in which earlier rows `kept` a share of their weight."""
+        return self.log_evidence(new)
+
+    def mind_evidence(self) -> None:  # noqa: B027
+        """Called before anything is traced, if decisions will depend on the evidence."""
 
     def scores(self, key: jax.Array, state: Any, score: Score) -> ScoreLaw:
         """The distribution of `score(parameters)`: in closed form if provable, else by draws."""
@@ -186,6 +208,21 @@ class Conjugate(Posterior):
     """A state of sufficient statistics, which is the posterior itself."""
 
     method, keeps_rows, cost, fits_float32 = "conjugate", False, Cost.CLOSED_FORM, True
+
+    def centre(self, state: Any) -> Values:
+        """Parameters at which the posterior's density is high."""
+        return self.moments(state)[0]
+
+    def evidence_after(
+        self, before: jax.Array, old: Any, new: Any, rows: Row, kept: Any
+    ) -> jax.Array:
+        """At any point, evidence is likelihood times prior over posterior. That also gives the
+        earlier rows' likelihood there."""
+        point = self.centre(new)
+        likelihood = Likelihood(self.model, {name for role in self.part for name in role})
+        prior = self.log_prob(self.init(None), point)  # type: ignore[arg-type]
+        earlier = before + self.log_prob(old, point) - prior
+        return kept * earlier + likelihood.total(point, rows) + prior - self.log_prob(new, point)
 
 
 def pad(rows: Row, size: int) -> Row:

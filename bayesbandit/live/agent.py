@@ -15,7 +15,9 @@ import numpy as np
 
 from bayesbandit.core.checks import check_count, check_number, some_seed
 from bayesbandit.core.errors import DataError, ModelError, StoreError
+from bayesbandit.core.html import card
 from bayesbandit.core.lazy import pd
+from bayesbandit.core.progress import showing
 from bayesbandit.export.rows import Observations
 from bayesbandit.live import frames
 from bayesbandit.live.batches import paired
@@ -115,6 +117,14 @@ class Agent:
         now = self._journal.last
         counts = f"{now.absorbed} outcomes, {now.pending} pending"
         return f"Agent({self.policy!r}, {self.problem.actions!r}, {counts})"
+
+    def _repr_html_(self) -> str:
+        now, problem = self._journal.last, self.problem
+        rows = {"Actions": repr(problem.actions), "Inference": problem.inference.name}
+        rows |= {"Outcomes": f"{now.absorbed:,}", "Pending": f"{now.pending:,}"}
+        if (store := self._journal.log.store).durable:
+            rows["Store"] = store.name
+        return card(f"Agent({self.policy!r})", rows.items())
 
     def __enter__(self) -> Self:
         return self
@@ -284,7 +294,7 @@ class Agent:
                 check_times(self.problem, numbered, where)
                 draft.add(numbered, where)
 
-        with self._lock, self.problem.precision():
+        with self._lock, self.problem.precision(), showing("Learning from the table"):
             batch, where = read_batch(self.problem, table, action, y, context, trials, time)
             batch = batch._replace(key=load_key(key))
             if len(batch.counts):
@@ -391,7 +401,8 @@ class Agent:
         now: AgentState | None = None,
         warn: bool = False,
     ) -> None:
-        journal = Journal(EventLog(problem, store), settings, now)
+        with showing("Replaying the log", wanted=now is None and store.length() > 1):
+            journal = Journal(EventLog(problem, store), settings, now)
         decider = Decider(journal, estimates)
         journal.announce(warn=warn)
         self._journal, self._decider = journal, decider

@@ -148,6 +148,7 @@ class Follower:
             waiting = self.engine.logged(self.engine.stack(found[0].outcomes))
             weights = waiting.weight * found[0].weights * kept(found[1].date)
             parts.append(waiting._replace(weight=weights))
+        parts = [x._replace(weight=x.weight * self.problem.power) for x in parts]
         weighted = joined(parts) if parts else None
         rows = rows if len(dated) else None
         return Observations(present.known.belief, rows, dated, kept(dated), weighted)
@@ -259,7 +260,9 @@ class Follower:
     def _lesson(
         self, now: AgentState, weights: Any, fade: float | None, logged: bool = True
     ) -> Lesson:
-        return Lesson(now.known, self._words, now.learnt, weights, fade, logged)
+        return Lesson(
+            now.known, self._words, now.learnt, weights * self.problem.power, fade, logged
+        )
 
     def _kept(self, learnt: Learnt) -> Knowledge:
         for name in learnt.troubles:

@@ -8,15 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from bayesbandit.actions.choices import leaders
 from bayesbandit.core.checks import check_count, check_number, some_seed
 from bayesbandit.core.errors import DataError, ModelError, SolverError
 from bayesbandit.core.lazy import pd
+from bayesbandit.core.progress import showing
 from bayesbandit.export import to_arviz
 from bayesbandit.export.draws import independent_draws, with_derived
 from bayesbandit.export.rows import Observations
 from bayesbandit.inference.base import Cost
+from bayesbandit.inference.evidence import Weighing
 from bayesbandit.inference.scores import KnownMean, SampledScores
 from bayesbandit.live.packing import as_words
 from bayesbandit.live.state import AgentState
@@ -192,8 +195,49 @@ class PosteriorView:
         return by_label(losses, self._request(available)[0], "expected_loss")
 
     def to_arviz(self, **settings: Any) -> Any:
-        """The posterior, prior, data and predictions for ArviZ; see `export.to_arviz`."""
-        return to_arviz(self.problem, self._observations(), **settings)
+        """The posterior, prior, data and predictions for ArviZ; see `export.to_arviz`.
+
+        For a mixture it is a dict by member, as `az.compare` takes.
+        """
+        with showing("Exporting to ArviZ"):
+            found, members = self._observations(), self.problem.members
+            if not members:
+                return to_arviz(self.problem, found, **settings)
+            pairs = zip(members.items(), found.belief, strict=True)
+            return {
+                k: to_arviz(x, found._replace(belief=own.state), **settings)
+                for (k, x), own in pairs
+            }
+
+    def log_evidence(self) -> float:
+        """The log probability that the model gave to all the outcomes, before it saw any.
+
+        It is exact if the posterior is, and otherwise estimated. Each outcome's likelihood has the
+        exponent that a power and a half-life give it.
+        """
+        problem = self.problem
+        if problem.members:
+            return float(scipy.special.logsumexp(self._log_masses()))
+        if flat := problem.traced.program.flat:
+            raise ModelError(f"The prior of {flat[0]!r} is flat, which leaves no evidence.")
+        with self._lock, problem.precision():
+            found = self._observations()
+            weighing = problem.cache.get(
+                Weighing, lambda: Weighing(problem.posterior, problem.admission)
+            )
+            return weighing.measure(found.belief, found.weighted)
+
+    def model_probabilities(self) -> "pd.Series":
+        """The posterior probability of each member of a mixture."""
+        if not self.problem.members:
+            raise ModelError(
+                "There is one model. To compare several, give bb.mixture({name: model})."
+            )
+        index = pd.Index([*self.problem.members], name="model")
+        return pd.Series(scipy.special.softmax(self._log_masses()), index, name="probability")
+
+    def _log_masses(self) -> np.ndarray:
+        return self._call("masses", self.problem.posterior.log_masses)  # type: ignore[attr-defined]
 
     def _belief(self) -> Any:
         with self.problem.precision():

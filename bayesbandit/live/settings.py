@@ -60,7 +60,9 @@ def described(problem: Problem, policy: Any) -> dict[str, Any]:
     labels = to_json([*problem.actions.labels]).encode()
     length = problem.half_life and problem.half_life_length
     encodings = [problem.traced.contexts.fingerprint, problem.actions.fingerprint]
-    return ({"encoding": encodings} if any(encodings) else {}) | {
+    unusual: dict[str, Any] = {"encoding": encodings} if any(encodings) else {}
+    unusual |= {"power": problem.power} if problem.power != 1 else {}
+    return unusual | {
         "model": problem.fingerprint,
         "labels": hashlib.sha256(labels).hexdigest(),
         "half_life": {"seconds": length} if problem.ages_by_clock else length,
@@ -73,7 +75,7 @@ def described(problem: Problem, policy: Any) -> dict[str, Any]:
 
 def model_changes(problem: Problem, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Which of the parts that decide the posterior differ between a past setup and this one."""
-    parts = "labels", "encoding", "half_life", "inference"
+    parts = "labels", "encoding", "half_life", "power", "inference"
     changed = [name for name in parts if old.get(name) != new.get(name)]
     return ["model"] * (not has_model(problem, old)) + changed
 

@@ -131,6 +131,11 @@ class Contexts:
             encoded[name] = cast(given[name], spec.dtype, what, spec.shape)
         return self.pack(encoded)
 
+    def shown(self, context: Any, agent: "Contexts") -> Any:
+        """As much of one of these contexts as an agent's model takes."""
+        columns = self.unpack(context)
+        return agent.pack({n: jnp.asarray(columns[n], x.dtype) for n, x in agent.specs.items()})
+
     def pack(self, columns: dict[str, Any]) -> Any:
         """What the model gets, from arrays by name."""
         return columns if self.named else columns.get(_PLAIN)

@@ -32,6 +32,25 @@ def check(model: Model) -> None:
     _warn_of_unused_rewards(model)
 
 
+def check_same_places(models: dict[str, Model]) -> None:
+    """Evidence compares models only if they are judged on the same entries of the outcomes."""
+    first = next(iter(models.values()))
+    if not any(x.sites[name].masked for x in models.values() for name in x.outcomes):
+        return
+
+    def seen(given: Given) -> Any:
+        y = {k: x for k, x in first.example_values(given).items() if k in first.outcomes}
+        trials = y, jax.tree.map(jax.numpy.zeros_like, y)
+        return {k: [model.row(x, given).seen for x in trials] for k, model in models.items()}
+
+    found = run_once(lambda grid: jax.lax.map(seen, grid), example_grid(first))
+    for name, own in found.items():
+        if not jax.tree.all(jax.tree.map(np.array_equal, own, found[next(iter(models))])):
+            raise ModelError(
+                f"The member {name!r} masks its outcomes otherwise than the first does."
+            )
+
+
 def example_grid(model: Model) -> Given:
     """Every example action with every example context, stacked."""
     actions, contexts = model.actions.examples(), model.contexts.examples

@@ -69,6 +69,11 @@ class Likelihood:
         """Of one row that has been through `Model.observed`. Its weight is not applied."""
         return self.with_error(values, row)[0]
 
+    def total(self, values: Values, rows: Row) -> jax.Array:
+        """Of some stacked rows, with their weights."""
+        each = jax.vmap(lambda row: self.log_likelihood(values, row))(rows)
+        return jnp.where(rows.weight > 0, rows.weight * each, 0).sum()
+
     def with_error(self, values: Values, row: Row) -> tuple[jax.Array, jax.Array]:
         """`log_likelihood`, and an estimate of the error that numerical integrals leave in it."""
         row = row._replace(weight=None)

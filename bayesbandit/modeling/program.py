@@ -76,6 +76,8 @@ class Program:
         self._recording, self.sites = recording, recording.sites
         self.plates = recording.plates
         """By sample site: the sizes of the plates that it lies under, by name."""
+        self.plate_axes = recording.plate_axes
+        """By site: the names of its plates, by axis."""
         self.flat = tuple(recording.flat)
         """The parameters whose priors are improper, and have very wide ones standing in."""
         self.fixed_noise = recording.fixed_noise

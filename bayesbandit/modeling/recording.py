@@ -78,6 +78,7 @@ class Recording:
         number = isinstance(result, jax.Array) and result.size == 1
         self.returns_unnamed = number and not any(result is x["value"] for x in recorder.messages)
         self.sites, self.plates, self.flat = recorder.sites, recorder.plates, recorder.flat
+        self.plate_axes = recorder.plate_axes
         self._substituted, self.fixed_noise = recorder.substituted, recorder.fixed_noise
         arrays: dict[str, list[Any]] = {name: [] for name in self.sites}
         for name, parts in recorder.parts.items():
@@ -98,6 +99,7 @@ class Recorder(Messenger):
         self.sites: dict[str, Site] = {}
         self.parts: dict[str, tuple[Any, ...]] = {}
         self.plates: dict[str, dict[str, int]] = {}
+        self.plate_axes: dict[str, dict[int, str]] = {}
         self.substituted: list[str] = []
         self.flat: list[str] = []
         self.fixed_noise: set[str] = set()
@@ -140,6 +142,10 @@ class Recorder(Messenger):
             value = jnp.asarray(msg["value"])
             self.sites[name] = Site("deterministic", value.shape, value.dtype)
             self.parts[name] = (value,)
+            # With event axes it is unknown where a plate's lies, so only an exact fit counts.
+            frames = sorted(msg.get("cond_indep_stack") or (), key=lambda frame: frame.dim)
+            if value.shape == tuple(frame.size for frame in frames):
+                self.plate_axes[name] = {i: frame.name for i, frame in enumerate(frames)}
         else:
             self._sample(msg, outcome)
         self.messages.append(msg)
@@ -175,6 +181,8 @@ class Recorder(Messenger):
         self.sites[name] = Site(role, law.shape, dtype, law.family, masked, scaled)  # type: ignore[arg-type]
         self.parts[name] = law.base, law.mask, law.power, observed
         self.plates[name] = {frame.name: frame.size for frame in msg["cond_indep_stack"]}
+        rank = len(law.shape) - msg["fn"].event_dim
+        self.plate_axes[name] = {rank + frame.dim: frame.name for frame in msg["cond_indep_stack"]}
 
 
 def _changing() -> ModelError:

@@ -117,6 +117,8 @@ def _coins(problem: Problem) -> BetaArms | str:
     model, posterior, arms = problem.traced, problem.posterior, np.arange(problem.actions.size)
     if not isinstance(posterior, Beta):
         return f"the posterior is {problem.inference.name} ({problem.inference.reason})"
+    if problem.power != 1:
+        return "a power makes each outcome count as more or less than one trial"
     name = model.outcomes[0]
     if model.size(model.outcomes) != 1 or not model.inspect(name, _is_coin):
         return "a round's outcome is not one Bernoulli trial"

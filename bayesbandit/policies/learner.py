@@ -91,7 +91,8 @@ class Learner:
         """
         belief = known.belief
         if self.keeps_posterior:
-            belief = self.problem.posterior.update(key, belief, rows._replace(weight=weights), fade)
+            weighted = rows._replace(weight=weights * self.problem.power)
+            belief = self.problem.posterior.update(key, belief, weighted, fade)
         return Knowledge(belief, self.remember(key, known.memory, rows, memos))
 
     def learn(

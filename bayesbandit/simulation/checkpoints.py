@@ -128,6 +128,7 @@ def settings_of(job: Job) -> dict[str, Any]:
         "contexts": digest(job.world.model.contexts),
         "inference": digest([problem.inference.name, problem.request]),
         "half_life": problem.half_life,
+        "power": None if problem.power == 1 else problem.power,
         "policies": digest([*job.policies.items()]),
         "truth": None if job.world.own else job.world.model.program.fingerprint,
         "params": digest(job.world.fixed),

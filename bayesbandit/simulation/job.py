@@ -20,6 +20,7 @@ from bayesbandit.simulation import sizes
 from bayesbandit.simulation.loop import Block, Compiled, Layout, Loop, draw_truth
 from bayesbandit.simulation.results import RegretRecord, Tally
 from bayesbandit.simulation.rounding import narrowest
+from bayesbandit.simulation.stages import Stage
 from bayesbandit.simulation.world import FAULTS, World
 
 _SECONDS_PER_CALL = 0.3
@@ -43,6 +44,8 @@ class Job:
     endings: bool = False
     block: int | None = None
     """Runs at once, where another process or a checkpoint has settled that."""
+    stage: tuple[World, ...] = ()
+    """The worlds that share compiled code with this job's, in this process."""
 
     def narrowed(self) -> "Job":
         """The job in float32, where that is harmless."""
@@ -55,6 +58,11 @@ class Job:
         """The truth, traced and checked."""
         with _LOCK, self.problem.precision():
             return World(self.problem, self.truth, self.params)
+
+    @cached_property
+    def _played(self) -> World:
+        places = [world.identity for world in self.stage]
+        return Stage(self.stage, places.index(self.world.identity)) if self.stage else self.world
 
     @cached_property
     def layout(self) -> Layout:
@@ -75,7 +83,7 @@ class Job:
             draw, block = self._draw, self._blocks[name]
             numbers = self.policies[name].numbers()
             numbered = np.arange(first, first + self.layout.block, dtype=np.int32)
-            truth = draw(self.world.fixed, seed_words(self.seed), numbered)
+            truth = draw(self._played.fixed, seed_words(self.seed), numbered)
             run, kept = block.start(numbers, truth), min(self.layout.block, self.runs - first)
             recorder, done, count = RegretRecord(kept, self.trajectories), 0, 4
             while done < self.horizon:
@@ -100,8 +108,8 @@ class Job:
 
     @cached_property
     def _draw(self) -> Compiled:
-        function = jax.vmap(partial(draw_truth, self.world), (None, None, 0))
-        key = draw_truth, self.world.identity, self.layout.block
+        function = jax.vmap(partial(draw_truth, self._played), (None, None, 0))
+        key = draw_truth, self._played.identity, self.layout.block
         return self.problem.cache.get(key, lambda: Compiled(function))
 
     @cached_property
@@ -113,9 +121,9 @@ class Job:
             with self.problem.precision():
                 for limit in limits:
                     self.world.rewards.mean_of(limit.site)
-            make = partial(Block, Loop(self.world, policy, self.layout, limits))
+            make = partial(Block, Loop(self._played, policy, self.layout, limits))
             identity = policy.identity()
-            key = Block, self.world.identity, identity, self.layout, limits
+            key = Block, self._played.identity, identity, self.layout, limits
             blocks[name] = make() if identity is None else self.problem.cache.get(key, make)
         return blocks
 

@@ -27,7 +27,7 @@ def pack(job: Job) -> bytes:
     problem = settings.pop("problem")
     try:
         packed = problem.cache.get("pickled", lambda: cloudpickle.dumps(problem))
-        rest = cloudpickle.dumps(settings | {"block": job.layout.block})
+        rest = cloudpickle.dumps(settings | {"block": job.layout.block, "stage": ()})
     except (pickle.PicklingError, TypeError) as error:
         raise ModelError(
             f"The simulation cannot be sent to another process: {error}. Keep open files, locks "

@@ -64,7 +64,7 @@ def simulate(
         Also keep, over (policy, run): `final_action`, the greedy action after the last round;
         its `final_regret`; and `coverage`, the share of true scores inside their 90% intervals.
     progress
-        Show a bar once the work has taken a few seconds.
+        Say how the work is going, once it has taken a while.
 
     Returns
     -------
@@ -75,12 +75,42 @@ def simulate(
         `attrs["precision"]` is `"float32"` where a check showed that to be harmless, or else
         `"float64"`.
     """
+    workers.check_executor(executor)
+    jobs = planned(
+        problem,
+        policies,
+        horizon,
+        runs,
+        seed,
+        truth,
+        params,
+        batch_size,
+        delay,
+        trajectories,
+        endings,
+    )
+    return finished(*jobs, executor, checkpoint, progress)
+
+
+def planned(
+    problem: Problem,
+    policies: Any,
+    horizon: int,
+    runs: int,
+    seed: int = 0,
+    truth: Any = None,
+    params: Any = None,
+    batch_size: int = 1,
+    delay: int = 0,
+    trajectories: bool = False,
+    endings: bool = False,
+) -> tuple[Job, Job]:
+    """A checked job, in float64 and in the precision that it will run in."""
     check_problem(problem)
     named = by_name(policies)
     horizon = check_count("horizon", horizon, 1, MOST_ROUNDS)
     runs, seed = check_count("runs", runs, 1, MOST_RUNS), check_count("seed", seed, 0)
     lags = check_count("batch_size", batch_size, 1), check_count("delay", delay, 0)
-    workers.check_executor(executor)
     kept = bool(trajectories), bool(endings)
     job = Job(problem, named, horizon, runs, seed, truth, params, *lags, *kept)
     sizes.check_fit(problem, job.layout, job.horizon, job.runs, len(named))
@@ -94,7 +124,12 @@ def simulate(
 
     # Only the rewards are checked in float32, and not what a limit bounds.
     limited = any(isinstance(policy, Constrained) for policy in named.values())
-    wide, job = job, job if limited else job.narrowed()
+    return job, job if limited else job.narrowed()
+
+
+def finished(wide: Job, job: Job, executor: Any, checkpoint: Any, progress: bool) -> "xr.Dataset":
+    """The result of what was `planned`."""
+    problem = wide.problem
     precision = job.problem.dtype.name
     saved = None if checkpoint is None else Checkpoint(checkpoint, wide, precision)
     if saved and saved.block != job.layout.block:
@@ -102,7 +137,7 @@ def simulate(
     tallies = workers.run(job.prepare(), executor, saved, progress)
     entry = ("entry",) * problem.traced.example.action.ndim
     dims = {"run_regret": ("round",), "action": ("round", *entry), "final_action": entry}
-    attrs = {"horizon": horizon, "runs": runs, "seed": seed, "precision": precision}
+    attrs = {"horizon": job.horizon, "runs": job.runs, "seed": job.seed, "precision": precision}
     result = to_dataset(tallies, attrs, dims)
     _warn(result, problem)
     return result.drop_vars("clipped")
@@ -121,8 +156,8 @@ def by_name(policies: Any) -> dict[str, Policy]:
 
 def _warn(result: "xr.Dataset", problem: Problem) -> None:
     if result["clipped"].any():
-        warnings.warn(CLIPPED, BanditWarning, stacklevel=3)
+        warnings.warn(CLIPPED, BanditWarning, stacklevel=4)
     for name, advice in problem.posterior.advice.items():
         if troubled := int((result[name] > 0).sum()):
             where = f"In {troubled} of {result[name].size} runs (see result[{name!r}])"
-            warnings.warn(f"{where}: {advice}", InferenceWarning, stacklevel=3)
+            warnings.warn(f"{where}: {advice}", InferenceWarning, stacklevel=4)

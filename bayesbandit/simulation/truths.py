@@ -1,7 +1,7 @@
 """What may stand as a simulation's truth, and which contexts it and the agent get.
 
-A truth is a model function, a `Problem`, or a world made from either. One that comes from a
-`Problem` has that problem's contexts. A plain function has those of the agent's problem.
+A truth is a model function, a `Problem`, a world made from either, or a labelled table.
+One that comes from a `Problem` has that problem's contexts. A plain function has the agent's.
 """
 
 import copy
@@ -17,6 +17,7 @@ from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import innermost, takes_round
 from bayesbandit.problem import Problem
+from bayesbandit.simulation.tables import LabelledTable
 
 Truth = Callable[..., Any] | Problem
 
@@ -28,6 +29,8 @@ def origin(truth: Truth) -> Truth:
 
 def traced(problem: Problem, truth: Truth) -> Model:
     """The truth on the problem's actions, with the contexts that a simulation draws."""
+    if isinstance(truth, LabelledTable):
+        return truth.traced(problem)
     source, contexts = origin(truth), problem.traced.contexts
     function = truth.model if isinstance(truth, Problem) else truth
     if isinstance(source, Problem):

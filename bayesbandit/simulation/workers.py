@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from bayesbandit.core.errors import ModelError
+from bayesbandit.core.progress import showing
 from bayesbandit.problem import MOST_BYTES
 from bayesbandit.simulation import remote, sizes
 from bayesbandit.simulation.checkpoints import Checkpoint
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.results import Pooled, Tally
 
-_SECONDS_BEFORE_BAR = 3
 _MOST_IN_FLIGHT = 1024
 
 Task = tuple[str, int]
@@ -27,7 +27,7 @@ class _Workers(NamedTuple):
     room: int
     """The most blocks that may be out, or back and waiting for earlier ones."""
     report: bool
-    """Whether they move the progress bar themselves."""
+    """Whether they move the progress count themselves."""
 
 
 def check_executor(executor: Any) -> None:
@@ -40,18 +40,8 @@ def check_executor(executor: Any) -> None:
 
 def run(job: Job, executor: Any, checkpoint: Checkpoint | None, progress: bool) -> dict[str, Tally]:
     """Each policy's tally. Blocks are pooled in order, whichever finishes first."""
-    from tqdm.auto import tqdm
-
-    bar = tqdm(
-        total=len(job.policies) * job.runs * job.horizon,
-        unit=" rounds",
-        unit_scale=True,
-        delay=_SECONDS_BEFORE_BAR,
-        leave=False,
-        disable=None if progress else True,
-    )
-    with bar:
-        queue = _Queue(job, checkpoint, bar.update)
+    with showing("Simulating", len(job.policies) * job.runs * job.horizon, progress) as advance:
+        queue = _Queue(job, checkpoint, advance)
         if executor is not None and not isinstance(executor, futures.ThreadPoolExecutor):
             try:
                 queue.drain(_elsewhere(job, executor))
@@ -60,7 +50,7 @@ def run(job: Job, executor: Any, checkpoint: Checkpoint | None, progress: bool) 
                 message = f"The executor broke, so the remaining runs are done here: {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
                 executor = None
-        with _threads(job, executor, bar.update) as workers:
+        with _threads(job, executor, advance) as workers:
             queue.drain(workers)
     return queue.tallies()
 
@@ -120,13 +110,12 @@ def cores() -> int:
 
 @contextmanager
 def _threads(job: Job, given: Any, advance: Callable[[int], Any]) -> Iterator[_Workers]:
-    stopped, lock = threading.Event(), threading.Lock()
+    stopped = threading.Event()
 
     def report(rounds: int) -> None:
         if stopped.is_set():
             raise futures.CancelledError
-        with lock:
-            advance(rounds)
+        advance(rounds)
 
     each = sizes.block_bytes(job.problem, job.layout) + _tally_bytes(job)
     count = max(1, min(cores(), MOST_BYTES // each))

@@ -22,6 +22,7 @@ from bayesbandit.modeling.rewards.scores import Rewards
 from bayesbandit.numerics.mixtures import best_mixture
 from bayesbandit.problem import Problem
 from bayesbandit.simulation import truths
+from bayesbandit.simulation.tables import LabelledTable
 
 FAULTS = {
     "invalid": "the true model's outcomes have invalid arguments, or it indexes an array out of "
@@ -54,8 +55,13 @@ class World:
     def __init__(self, problem: Problem, truth: truths.Truth | None, params: Any) -> None:
         self.problem, self.own = problem, truth is None
         source = None if truth is None else truths.origin(truth)
-        self.source = source if isinstance(source, Problem) and source.traced.contexts else None
-        """The problem whose contexts are drawn, if the truth has its own."""
+        brings = (
+            source.traced.contexts
+            if isinstance(source, Problem)
+            else isinstance(source, LabelledTable)
+        )
+        self.source = source if brings else None
+        """The problem or table whose contexts are drawn, if the truth has its own."""
         if truth is None:
             self.model, self.rewards = problem.traced, problem.rewards
         else:
@@ -75,7 +81,7 @@ class World:
                 f"True values cannot be drawn from the flat prior of {name!r}. Fix it with "
                 "params=, or give it a proper prior."
             )
-        self.identity = (
+        self.identity: tuple[Any, ...] = (
             self.own or model.program.fingerprint,
             self.source,
             tuple(sorted(self.fixed)),
@@ -107,8 +113,7 @@ class World:
 
     def shown(self, context: Any) -> Any:
         """As much of the truth's context as the agent's model takes."""
-        ours, columns = self.problem.traced.contexts, self.model.contexts.unpack(context)
-        return ours.pack({n: jnp.asarray(columns[n], x.dtype) for n, x in ours.specs.items()})
+        return self.model.contexts.shown(context, self.problem.traced.contexts)
 
     def optimum(
         self, key: jax.Array, parameters: Any, context: Any, t: Any, request: Request

@@ -129,3 +129,11 @@ def test_network(tmp_path):
 def test_city(tmp_path):
     together, apart = study("city", tmp_path, 160, 32)["regret"].itertuples()
     assert together.regret + 4 * together.regret_se < apart.regret
+
+
+@pytest.mark.slow
+def test_remedies(tmp_path):
+    table = study("remedies", tmp_path, 100, 64)["regret"]
+    for truth, right in [("independent", "simple"), ("shared weather", "weather")]:
+        mixture, own = table.loc[f"{truth} / mixture"], table.loc[f"{truth} / {right}"]
+        assert mixture.regret < own.regret + 4 * own.regret_se

@@ -96,6 +96,8 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         notes.append("The log is short, so only a gross fault would show.")
     if problem.half_life:
         notes.append("Predictions forget as the agent does, which makes that rate approximate.")
+    if problem.power != 1:
+        notes.append("The model is judged without its power.")
     if scaled := scaled_sites(model):
         notes.append(f"The model is judged without the scale on {scaled[0]!r}.")
     return Report(outcomes, level, (converged, *findings), tuple(notes), plotted)

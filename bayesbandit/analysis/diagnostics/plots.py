@@ -65,6 +65,7 @@ def _grid(
     columns = min(count, columns)
     rows = -(-count // columns)
     figure = plt.figure(figsize=(size[0] * columns, size[1] * rows + 0.4), layout="constrained")
+    style.show_once(figure)
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 

@@ -41,7 +41,7 @@ def conflict(problem: Problem, belief: Any, key: jax.Array, rng: np.random.Gener
 
     size = int(np.clip(_AT_ONCE // model.size(model.parameters), 1, _PRIOR))
     parts = [kept(prior_draws(problem, k, size)) for k in jax.random.split(first, _PRIOR // size)]
-    posterior = kept(independent_draws(problem, belief, second, _POSTERIOR))
+    posterior = kept(independent_draws(problem, belief, second, _POSTERIOR, joint=True))
     quantiles, scores, columns = {}, {}, {}
     for name in places:
         before, quantiles[name] = _quantiles(

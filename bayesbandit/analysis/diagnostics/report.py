@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from bayesbandit.analysis.diagnostics.plots import plot_check
+from bayesbandit.core.html import card
 from bayesbandit.core.lazy import plt
 
 Status = Literal["ok", "problem", "unclear", "skipped"]
@@ -73,6 +74,10 @@ class Report:
         return "\n".join(lines + (["", wrapped(" ".join(self.notes))] if self.notes else []))
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        rows = [(x.name, x.status, f"{x.message}\n{x.suggestion}".strip()) for x in self.findings]
+        return card(self.headline, rows, self.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

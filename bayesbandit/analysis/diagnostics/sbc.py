@@ -15,6 +15,7 @@ from bayesbandit.analysis.diagnostics.report import wrapped
 from bayesbandit.core.checks import check_count, check_number
 from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import ModelError, SolverError
+from bayesbandit.core.html import card
 from bayesbandit.core.lazy import plt
 from bayesbandit.export.labels import element_name
 from bayesbandit.export.pointwise import can_simulate, likelihood_of, scaled_sites
@@ -66,6 +67,9 @@ class Calibration:
         more = [f"  and {len(lines) - 8} more"] * (len(lines) > 8)
         rate = f"A right posterior fails at most {self.level * 100:g}% of the time."
         return "\n".join([self.headline, *lines[:8], *more, wrapped(" ".join([rate, *self.notes]))])
+
+    def _repr_html_(self) -> str:
+        return card(self.headline, self.faults.items(), self.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
@@ -134,6 +138,8 @@ def calibration(
     ]
     if problem.half_life:
         notes.append("With a half-life the posterior forgets on purpose, so it is too wide here.")
+    if problem.power != 1:
+        notes.append("A power changes the width of the posterior on purpose.")
     if scaled := scaled_sites(problem.traced):
         notes.append(f"The density of {scaled[0]!r} is scaled, which changes the width on purpose.")
     faults = {name: faults[name] for name in sorted(faults, key=p_values.__getitem__)}
@@ -185,7 +191,7 @@ def _experiment(problem: Problem, policy: Policy, rounds: int) -> Any:
 
         start = learner.init(keys[2], rounds)
         known, (rows, failed) = jax.lax.scan(play, start, jnp.arange(1, rounds + 1))
-        draws = problem.posterior.draws(keys[3], known.belief, DRAWS)
+        draws = problem.posterior.joint_draws(keys[3], known.belief, DRAWS)
         pool = {name: jnp.concatenate([truth[name][None], draws[name]]) for name in truth}
         sites = {
             name: x.reshape(len(x), -1)[:, evenly(x[0].size, _MOST_POOLED)]

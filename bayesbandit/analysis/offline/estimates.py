@@ -1,18 +1,18 @@
 """The value of a fixed policy, by importance weights."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from bayesbandit.analysis.offline.adaptive import Estimate, by_arm, by_round
 from bayesbandit.analysis.offline.intervals import Terms
 from bayesbandit.analysis.offline.leakage import refuse_leakage
 from bayesbandit.analysis.offline.logs import Log, read_log
 from bayesbandit.analysis.offline.rewards import doubly_robust_terms, encode
-from bayesbandit.analysis.offline.stores import agent_target, read_settled
+from bayesbandit.analysis.offline.stores import Settled, agent_target, read_settled
 from bayesbandit.analysis.offline.targets import TargetPolicy, not_offered, read_target
 from bayesbandit.core.errors import BanditWarning, DataError
 from bayesbandit.core.lazy import pd
@@ -33,6 +33,8 @@ def evaluate(
     trials: str | None = None,
     level: float = 0.95,
     seed: int = 0,
+    baseline: Any = None,
+    adaptive: bool | None = None,
 ) -> "pd.DataFrame":
     """Estimate the mean reward a decision of the policy `target`.
 
@@ -54,9 +56,70 @@ def evaluate(
     the `context` columns, over folds drawn from `seed`.
     Under the last form of target its model cannot use the action, so it needs right propensities
     as the others do. Poor overlap gives a `BanditWarning`.
+
+    Parameters
+    ----------
+    baseline
+        Another target. The result is then for the value of `target` less that of this one.
+    adaptive
+        Whether the logging policy learnt from earlier rows, which must then be in order. It is the
+        default for stores and agents. `dr` is then adaptively weighted, the other intervals are
+        widened to hold its own, and a row `sequence` stays valid however often you look.
     """
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    settled, names = read_settled(log), (action, y, propensity, context, trials)
+    adaptive = settled is not None if adaptive is None else adaptive
+    if adaptive and trials is not None:
+        raise DataError("Totals do not show the order of the decisions, which adaptive= needs.")
+    data, first, columns = _lined_up(log, settled, target, *names)
+    targets = [first] if baseline is None else [first, _lined_up(log, settled, baseline, *names)[1]]
+    features, unseen = encode(data.table, columns), []
+    for chances in targets:
+        unseen.append(_unseen(data, chances))
+    if baseline is None:
+        table, (low, high) = _estimate(data, first, features, level, seed, unseen[0]), data.ends
+    else:
+        table, high = (
+            _difference(data, targets, features, level, seed, sum(unseen)),
+            np.ptp(data.ends),
+        )
+        low = -high
+    if adaptive:
+        # Weights that follow the propensities would favour some contexts, so there must be none.
+        if settled is not None and not columns and (arms := _shares(data, targets)):
+            found = by_arm(data, *arms, level)
+        else:
+            slack = sum(unseen) * np.ptp(data.ends)
+            found = by_round(data, targets, features, level)
+            found["dr"] = found["dr"]._replace(
+                lower=found["dr"].lower - slack, upper=found["dr"].upper + slack
+            )
+        lower, upper = found["dr"][1:3]
+        table = {
+            k: x._replace(lower=min(x.lower, lower), upper=max(x.upper, upper))
+            for k, x in table.items()
+        } | found
+    rows = {
+        k: [*np.clip([x.value, min(x[:2]), max(x.value, x.upper)], low, high), x.ess]
+        for k, x in table.items()
+    }
+    return pd.DataFrame.from_dict(rows, "index", columns=[*Estimate._fields]).rename_axis(
+        "estimator"
+    )
+
+
+def _lined_up(
+    log: Any,
+    settled: Settled | None,
+    target: Any,
+    action: Any,
+    y: Any,
+    propensity: Any,
+    context: Any,
+    trials: Any,
+) -> tuple[Log, TargetPolicy, list[str]]:
+    """The log, the target's probabilities in it, and the columns of its contexts."""
     if isinstance(target, Policy):
         raise DataError(
             f"The target is a policy with no posterior. Give bb.Agent(problem, {target})."
@@ -64,7 +127,7 @@ def evaluate(
     if isinstance(target, PosteriorView):
         raise DataError("The target is a posterior with no policy. Give its agent.")
     parts, available = context, None
-    if (settled := read_settled(log)) is not None:
+    if settled is not None:
         log, parts, available = settled.frame, settled.contexts, settled.frame.get("available")
         action, y, propensity = action or "action", y or "reward", propensity or "propensity"
         context = settled.columns
@@ -108,13 +171,27 @@ def evaluate(
         chances = read_target(target, data)
     if settled is not None:
         chances = replace(chances, not_offered=not_offered(chances, data, settled.offers))
-    return _estimate(data, chances, columns, level, seed)
+    return data, chances, columns
 
 
-def _estimate(
-    log: Log, target: TargetPolicy, context: Sequence[str], level: float, seed: int
-) -> "pd.DataFrame":
-    features = encode(log.table, context)
+def _shares(log: Log, targets: list[TargetPolicy]) -> tuple[np.ndarray, np.ndarray] | None:
+    """If the targets are the same in every row: each arm's net share, and the rows' arms.
+
+    What a target gives to arms that were never logged counts as one more arm.
+    """
+    shares = np.zeros(len(log.labels) + len(targets))
+    for place, (target, sign) in enumerate(zip(targets, (1, -1), strict=False)):
+        own = np.zeros(len(log.labels))
+        own[log.action] = target.logged
+        if target.every is None or np.ptp(target.every, 0).any():
+            return None
+        shares[: len(own)] += sign * own
+        shares[len(own) + place] = sign * sum(target.unseen.values())
+    return shares, log.action
+
+
+def _unseen(log: Log, target: TargetPolicy) -> float:
+    """The share of the target's choices that the log says nothing of. It warns of poor overlap."""
     weight = (target.logged / log.propensity)[log.row]
     if not weight.any():
         examples = ", ".join(map(repr, log.labels[:5]))
@@ -122,16 +199,26 @@ def _estimate(
             f"{log.table.name}: no overlap. The target never takes an action that was logged "
             f"(such as {examples}), so the log says nothing of its value."
         )
-    relative = weight / np.average(weight, weights=log.count)
-    ess = log.count.sum() / np.average(relative**2, weights=log.count)
-    if doubts := _overlap_faults(log, target, weight, ess):
+    if doubts := _overlap_faults(log, target, weight, _effective_size(log, weight)):
         message = f"Poor overlap between the log and the target: {'; '.join(doubts)}."
         warnings.warn(f"{message} The values may be far off.", BanditWarning, 3)
     low, high = log.ends
     if np.ptp(log.y) == 0:
         message = f"Every reward in the log is {log.y[0]:g}, so the intervals take rewards"
         warnings.warn(f"{message} to lie from {low:g} to {high:g}.", BanditWarning, 3)
+    unseen = sum(target.unseen.values()) + sum(target.not_offered.values())
+    return min(max(unseen, 1 - _mean_weight(log, weight)), 1)
 
+
+def _effective_size(log: Log, weight: np.ndarray) -> float:
+    weight = np.abs(weight) / (np.abs(weight).max() or 1)
+    return float((log.count @ weight) ** 2 / (log.count @ weight**2 or 1))
+
+
+def _estimate(
+    log: Log, target: TargetPolicy, features: Any, level: float, seed: int, unseen: float
+) -> dict[str, Estimate]:
+    weight, (low, high) = (target.logged / log.propensity)[log.row], log.ends
     corners = np.outer([weight.min(), weight.max()], log.ends)
     estimates = {
         "ipw": Terms(weight * log.y, np.ones(len(weight)), log.count, corners.min(), corners.max()),
@@ -142,17 +229,40 @@ def _estimate(
         name: np.array(terms.interval(level, 1.0 if log.discrete else 0.5))
         for name, terms in estimates.items()
     }
-    # The target's choices that the log says nothing of may earn any reward.
-    unseen = sum(target.unseen.values()) + sum(target.not_offered.values())
-    if unseen := min(max(unseen, 1 - _mean_weight(log, weight)), 1):
+    if unseen:  # Those choices may earn any reward.
         ends["ipw"] += unseen * np.array(log.ends)
         ends["snipw"] = ends["dr"] = (1 - unseen) * ends["snipw"] + unseen * np.array(log.ends)
-    table = {}
-    for name, terms in estimates.items():
-        (lower, upper), value = ends[name], terms.mean()
-        table[name] = [*np.clip([value, min(lower, value), max(upper, value)], low, high), ess]
-    columns = ["value", "lower", "upper", "ess"]
-    return pd.DataFrame.from_dict(table, "index", columns=columns).rename_axis("estimator")
+    ess = _effective_size(log, weight)
+    return {name: Estimate(x.mean(), *ends[name], ess) for name, x in estimates.items()}
+
+
+def _difference(
+    log: Log, targets: list[TargetPolicy], features: Any, level: float, seed: int, unseen: float
+) -> dict[str, Estimate]:
+    """Both targets are scored on the same rows and folds, so their shared noise cancels."""
+    weights, width = (
+        np.array([(x.logged / log.propensity)[log.row] for x in targets]),
+        np.ptp(log.ends),
+    )
+    relative = weights / np.average(weights, 1, log.count)[:, None]
+    values = np.average(relative * log.y, 1, log.count)[:, None]
+    first, second = (doubly_robust_terms(log, x, features, seed) for x in targets)
+    estimates = {
+        "ipw": (np.subtract(*(weights * log.y)), log.count),
+        "snipw": (np.subtract(*(values + relative * (log.y - values))), log.count),
+        "dr": (first.value - second.value, first.times),
+    }
+    net, table = np.subtract(*weights), {}
+    for name, (value, count) in estimates.items():
+        reach = np.abs(net).max() * width
+        terms = Terms(
+            value, np.ones(len(value)), count, min(value.min(), -reach), max(value.max(), reach)
+        )
+        lower, upper = terms.interval(level, 1.0 if log.discrete else 0.5)
+        table[name] = Estimate(
+            terms.mean(), lower - unseen * width, upper + unseen * width, _effective_size(log, net)
+        )
+    return table
 
 
 def _mean_weight(log: Log, weight: np.ndarray) -> float:

@@ -45,20 +45,11 @@ def doubly_robust_terms(
     """
     shares = np.full(_FOLDS, 1 / _FOLDS)
     dealt = np.random.default_rng(seed).multinomial(log.count.astype(np.int64), shares)
-    x, action = features[log.row], target.action[log.row]
     weight = (target.logged / log.propensity)[log.row]
     terms, counts, corners, discrete = [], [], [], log.discrete
     for held in dealt.T:
-        test, train = np.flatnonzero(held), log.count - held
-        if target.every is None:
-            # The other actions' probabilities are unknown, so the model cannot tell them apart.
-            value = predicted = x @ _pooled(x, log.y, train * weight / weight.mean())
-        else:
-            common = x @ _pooled(x, log.y, train)
-            own = _by_action(x, log.y - common, train, action, target.every.shape[1])
-            predicted = common + x.multiply(own[action]).sum(axis=1)
-            mixed = target.every @ own
-            value = common + x.multiply(mixed if len(mixed) == 1 else mixed[log.row]).sum(axis=1)
+        test = np.flatnonzero(held)
+        value, predicted = modelled(log, target, features, log.count - held)
         scored = value + weight * (log.y - predicted)
         terms.append(scored[test])
         counts.append(held[test])
@@ -67,6 +58,23 @@ def doubly_robust_terms(
         corners += [could.min(), could.max()]
     count = np.concatenate(counts)
     return Terms(np.concatenate(terms), np.ones(len(count)), count, min(corners), max(corners))
+
+
+def modelled(
+    log: Log, target: TargetPolicy, features: "sparse.csr_array", train: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A model's value of the target and of each logged action. `train` weighs its data."""
+    x, action = features[log.row], target.action[log.row]
+    if target.every is None:
+        # The other actions' probabilities are unknown, so the model cannot tell them apart.
+        weight = train * (target.logged / log.propensity)[log.row]
+        value = x @ _pooled(x, log.y, weight * train.sum() / (weight.sum() or 1))
+        return value, value
+    common = x @ _pooled(x, log.y, train)
+    own = _by_action(x, log.y - common, train, action, target.every.shape[1])
+    mixed = target.every @ own
+    value = common + x.multiply(mixed if len(mixed) == 1 else mixed[log.row]).sum(axis=1)
+    return value, common + x.multiply(own[action]).sum(axis=1)
 
 
 def _pooled(x: "sparse.csr_array", y: np.ndarray, weight: np.ndarray) -> np.ndarray:

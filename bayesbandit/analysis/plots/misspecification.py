@@ -39,7 +39,7 @@ def heat_map(
     agents, truths = _agents(result), _labels(result, "truth")
     width = 2.2 + 1.15 * len(truths) + 0.075 * max(map(len, agents))
     ax = style.axes(ax, (max(width, 5.5), max(1.3 + 0.6 * len(agents), 2.6)))
-    colours: dict[str, Any] = {"cmap": "YlOrBr", "vmin": 0}
+    colours: dict[str, Any] = {"cmap": "YlOrBr"}
     if metric in _IDEAL:
         reach = np.nanmax(np.abs(values - _IDEAL[metric]), initial=0.1 * (metric == "coverage"))
         colours = {"cmap": "RdBu" if metric == "coverage" else "RdBu_r"}
@@ -58,6 +58,7 @@ def heat_map(
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.set_xlabel(result.attrs.get("setting", "Truth"), **style.LITERAL)
+    ax.set_ylabel("Agent")
     note = "\n± one standard error" if (errors > 0).any() else ""
     ax.set_title(title + note, fontsize="medium", **style.LITERAL)
     bar = ax.figure.colorbar(image, ax=ax)
@@ -96,6 +97,7 @@ def regret_grid(result: "xr.Dataset", *, cumulative: bool = True) -> "plt.Figure
         sharey="row",
         squeeze=False,
     )
+    style.show_once(figure)
     for place, (title, panel) in enumerate(panels):
         ax = curves.regret(panel, cumulative=cumulative, ax=grid.flat[place])
         ax.set_title(title, fontsize="medium", **style.LITERAL)

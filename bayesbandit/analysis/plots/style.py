@@ -1,5 +1,6 @@
 """The look that all figures share. Nothing here changes matplotlib's global settings."""
 
+from functools import partial
 from typing import Any
 
 from bayesbandit.core.lazy import plt
@@ -80,3 +81,16 @@ def finish(ax: "plt.Axes", x: str, y: str, *, grid: Any = "both") -> None:
 
 def _is_named(drawn: "plt.Line2D", kind: str = "") -> bool:
     return (drawn.get_gid() or "").startswith(f"bayesbandit-{kind}")
+
+
+def show_once(figure: "plt.Figure") -> None:
+    """A notebook shows a cell's value, and then each open figure. So showing closes this one."""
+    vars(figure)["_ipython_display_"] = partial(_show_and_close, figure)
+
+
+def _show_and_close(figure: "plt.Figure") -> None:
+    from IPython.display import display
+
+    del vars(figure)["_ipython_display_"]
+    plt.close(figure)
+    display(figure)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -13,10 +14,15 @@ import numpy as np
 
 from bayesbandit.core.errors import ModelError
 from bayesbandit.core.lazy import xr
+from bayesbandit.core.progress import showing
 from bayesbandit.policies.base import Policy, check_policy
+from bayesbandit.policies.constrained import Constrained
 from bayesbandit.problem import Problem, check_problem
-from bayesbandit.simulation.simulate import by_name, simulate
+from bayesbandit.simulation.job import Job
+from bayesbandit.simulation.simulate import by_name, finished, planned
+from bayesbandit.simulation.stages import MOST_WORLDS, kind_of
 from bayesbandit.simulation.truths import check_same_actions, t_is_context
+from bayesbandit.simulation.workers import check_executor
 from bayesbandit.simulation.world import World
 
 Truth = Callable[..., Any] | Problem | None
@@ -112,15 +118,23 @@ def _cross(
     policies: Any,
     *,
     checkpoint: str | PathLike[str] | None = None,
+    executor: Any = None,
+    progress: bool = True,
     **settings: Any,
 ) -> "xr.Dataset":
     _check(cells, by_name(policies), settings.get("params"))
-    results = {}
+    check_executor(executor)
+    jobs, results = {}, {}
     for names, (problem, truth) in cells.items():
-        if checkpoint is not None:
-            settings["checkpoint"] = Path(checkpoint) / _folder(names)
         with _blamed(names):
-            results[names] = simulate(problem, policies, truth=truth, endings=True, **settings)
+            jobs[names] = planned(problem, policies, truth=truth, endings=True, **settings)
+    staged = _staged([job for _, job in jobs.values()])
+    total = sum(len(job.policies) * job.runs * job.horizon for job in staged)
+    with showing(f"Simulating {len(cells)} pairs of a problem and a truth", total, progress):
+        for (names, (wide, _)), job in zip(jobs.items(), staged, strict=True):
+            folder = None if checkpoint is None else Path(checkpoint) / _folder(names)
+            with _blamed(names):
+                results[names] = finished(wide, job, executor, folder, progress)
 
     # Only sampled posteriors count troubles; exact ones have none.
     everything = {name: x for result in results.values() for name, x in result.items()}
@@ -131,6 +145,24 @@ def _cross(
     joined = xr.concat(rows, "problem", join="exact").assign_coords(problem=problems, truth=truths)
     blind = joined["regret"].isel(round=0, drop=True).mean(["problem", "policy"])
     return joined.assign(tolerance=STUCK_SHARE * np.maximum(blind, 0))
+
+
+def _staged(jobs: list[Job]) -> list[Job]:
+    """The jobs, with their worlds gathered on as few stages as will serve."""
+    groups: dict[Any, dict[Any, World]] = {}
+    for job in jobs:
+        limited = any(isinstance(policy, Constrained) for policy in job.policies.values())
+        if not limited and (kind := kind_of(job.world)):
+            groups.setdefault(kind, {}).setdefault(job.world.identity, job.world)
+
+    def staged(job: Job) -> Job:
+        worlds = groups.get(kind_of(job.world), {})
+        if len(worlds) < 2:
+            return job
+        start = [*worlds].index(job.world.identity) // MOST_WORLDS * MOST_WORLDS
+        return replace(job, stage=(*worlds.values(),)[start : start + MOST_WORLDS])
+
+    return [*map(staged, jobs)]
 
 
 def _check(cells: dict[Any, tuple[Problem, Any]], policies: dict[str, Policy], params: Any) -> None:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.core.errors import ModelError
 from bayesbandit.data.sparse import SparseRow
 from bayesbandit.inference.approximate.dense import dense_covariance
 from bayesbandit.inference.approximate.predictor import Predictor
@@ -19,6 +20,7 @@ from bayesbandit.inference.approximate.records import (
     WEIGHT,
     Archive,
     RecordBuffer,
+    log_predictive,
     site_of,
 )
 from bayesbandit.inference.approximate.scores import PredictorScores, follows_predictor, reward_of
@@ -168,6 +170,27 @@ class Propagation(Gaussian):
         mean, deviations = self.covariance.deviations(key, state.fit, rows, count or 1)
         draws = jax.vmap(self._rewards(givens))(mean + scale * deviations)
         return draws if count else draws[0]
+
+    def evidence_after(
+        self, before: jax.Array, old: EPState, new: Any, rows: Row, kept: Any
+    ) -> jax.Array:
+        """Adds each row's predictive probability, under a filter from the last state."""
+        if self._forgets or self.model.contexts.sparse:
+            raise ModelError(
+                "Expectation propagation gives no evidence under a half-life, or with hashed words."
+            )
+        records = jax.vmap(self._record)(rows)
+
+        def one(i: Any, carry: Any) -> Any:
+            fit, record = carry[0], records[i]
+            row = record[GROUP].astype(int), record[-self.covariance.width :]
+            cavity = self.covariance.marginal(fit, *row)
+            site = site_of(self.predictor, record, record[WEIGHT], *cavity)
+            change = self.covariance.filtered(fit, *row, site)[0]
+            gain = log_predictive(self.predictor, record, *cavity, site)
+            return self.covariance.changed(fit, change), carry[1] + gain
+
+        return jax.lax.fori_loop(0, len(records), one, (old.fit, before))[1]
 
     def troubles(self, state: EPState) -> dict[str, jax.Array]:
         meter = Meter(*state.meter.astype(int))

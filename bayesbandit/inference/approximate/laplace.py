@@ -70,6 +70,10 @@ class AtMode(Posterior):
         values = jax.vmap(self.density.values)(points)
         return {k: x.mean(0) for k, x in values.items()}, {k: x.std(0) for k, x in values.items()}
 
+    def log_evidence(self, state: LaplaceState, key: jax.Array | None = None) -> jax.Array:
+        height = self.density.value_and_grad(state.mode, state.table)[0]
+        return height + jnp.linalg.slogdet(state.root)[1] + self._size * np.log(2 * np.pi) / 2
+
     def troubles(self, state: LaplaceState) -> dict[str, jax.Array]:
         return {_NO_MODE: state.missed}
 

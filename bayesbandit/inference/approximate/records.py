@@ -12,6 +12,7 @@ from bayesbandit.inference.approximate.tilted import matched_site
 WEIGHT, AGE, Y, GROUP, KNOWN = range(5)
 """Columns. `AGE` is minus the log of what a half-life had left of the first row, when this came.
 `Predictor.known` begins at `KNOWN`, and the row's features take the last columns."""
+_NODES = np.linspace(-8, 8, 161)
 
 
 def site_of(
@@ -23,6 +24,24 @@ def site_of(
         return power * predictor.law(record[KNOWN:], shift).log_prob(record[Y])
 
     return matched_site(log_likelihood, mean, variance, power > 0)
+
+
+def log_predictive(
+    predictor: Predictor, record: jax.Array, mean: jax.Array, variance: jax.Array, site: Any
+) -> jax.Array:
+    """The log of a record's weighted likelihood, averaged over a normal predictor.
+
+    The nodes follow the predictor's law once it has the record's `site`.
+    """
+    variance = jnp.maximum(variance, 1e-200)
+    share = 1 / (1 + site[0] * variance)
+    steps = share * variance**0.5 * (site[1] - site[0] * mean) + share**0.5 * _NODES
+    law = jax.vmap(
+        lambda z: predictor.law(record[KNOWN:], mean + variance**0.5 * z).log_prob(record[Y])
+    )
+    heights = record[WEIGHT] * law(steps) + jax.scipy.stats.norm.logpdf(steps)
+    total = jax.nn.logsumexp(heights) + jnp.log(share**0.5 * (_NODES[1] - _NODES[0]))
+    return jnp.where(record[WEIGHT] > 0, total, 0)
 
 
 class RecordBuffer(NamedTuple):

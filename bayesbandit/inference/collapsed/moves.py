@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from bayesbandit.inference.sampled import troubles
-from bayesbandit.inference.sampled.tempering import effective_size, next_rise, resample
+from bayesbandit.inference.sampled.tempering import effective_size, log_mean, next_rise, resample
 from bayesbandit.numerics import samplers
 from bayesbandit.numerics.trees import either, take
 
@@ -48,7 +48,7 @@ def temper(
         blank, left = afresh & (number == 0), 1 - temperature
         rise = jnp.where(number < _MOST_STAGES, next_rise(even, particles.evidence, left), left)
         rise = jnp.where(number == 0, 0, rise)
-        log_weight = jnp.where(number == 0, log_weight, rise * particles.evidence)
+        log_weight = jnp.where(number == 0, log_weight, log_weight + rise * particles.evidence)
         temperature = jnp.where(rise >= left, 1, temperature + rise)
         particles = take(particles, resample(first, log_weight, count))
         goal = jnp.where(temperature == 1, _RENEWED_AT_LAST, _RENEWED)
@@ -74,7 +74,13 @@ def temper(
             troubles.UNMIXED: (renewed >= 1).sum() < count / 2,
             troubles.IMPOSSIBLE: ~jnp.isfinite(particles.evidence).any(),
         }
-        return number + 1, temperature, particles, even, met
+        return (
+            number + 1,
+            temperature,
+            particles,
+            even + jnp.where(blank, 0, log_mean(log_weight)),
+            met,
+        )
 
     none: Any = dict.fromkeys([troubles.COLLAPSED, troubles.UNMIXED, troubles.IMPOSSIBLE], False)
     return jax.lax.while_loop(

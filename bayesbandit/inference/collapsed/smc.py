@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from bayesbandit.inference.base import IMPOSSIBLE, Moments, Part, Posterior, Score
 from bayesbandit.inference.collapsed.moves import Particle, temper
 from bayesbandit.inference.collapsed.proof import given
-from bayesbandit.inference.gaussian import Gaussian
 from bayesbandit.inference.sampled import troubles
 from bayesbandit.inference.sampled.coordinates import Coordinates, Position
 from bayesbandit.inference.sampled.table import RecordTable, Span
-from bayesbandit.inference.sampled.tempering import effective_size, resample
+from bayesbandit.inference.sampled.tempering import effective_size, log_mean, resample
 from bayesbandit.inference.scores import KnownMean, SampledScores, ScoreLaw
 from bayesbandit.modeling.forms import analyse, tracked
 from bayesbandit.modeling.likelihood import Likelihood
@@ -32,6 +31,7 @@ class CollapsedState(NamedTuple):
 
     particles: Particle
     log_weight: jax.Array
+    """The mean of the weights estimates the evidence."""
     settled: jax.Array
     """The weight of the rows when the particles last came from the prior."""
     table: RecordTable
@@ -70,7 +70,7 @@ class Collapsed(Posterior):
         log_weight = state.log_weight + jnp.where(jnp.isfinite(gain), gain, -jnp.inf)
         share, total = effective_size(log_weight) / self.count, table.weight.sum()
         afresh = (share < _LOST) | (total >= jnp.maximum(_GROWTH * state.settled, _FIRST_RESTART))
-        start = new, log_weight - log_weight.max(), dict.fromkeys(self.advice, jnp.array(False))
+        start = new, log_weight, dict.fromkeys(self.advice, jnp.array(False))
         moving = afresh | (share < _DEPLETED)
         new, log_weight, met = rarely(moving, self._move, start, key, table, afresh, state[:2])
         met[troubles.NON_FINITE] = ~met[IMPOSSIBLE] & (undefined > 0.05)
@@ -117,6 +117,9 @@ class Collapsed(Posterior):
         law = SampledScores(draws)
         return KnownMean(mean, law, rough=True) if linear else law
 
+    def log_evidence(self, state: CollapsedState, key: jax.Array | None = None) -> jax.Array:
+        return log_mean(state.log_weight)
+
     def troubles(self, state: CollapsedState) -> dict[str, jax.Array]:
         return dict(state.counts)
 
@@ -151,8 +154,7 @@ class Collapsed(Posterior):
         known, log_prior = self._placed(real)
         inner = given(self.inner, known)
         state = inner.init(None) if data is None else self._sums(inner, data)
-        normal = isinstance(inner, Gaussian)
-        centre = inner.values(inner.mean(state)) if normal else inner.moments(state)[0]
+        centre = inner.centre(state)
         fit = jnp.zeros(()) if data is None else self._fit(known | centre, data)
         return _weighed(inner, real, log_prior, state, centre, fit)
 
@@ -171,8 +173,7 @@ class Collapsed(Posterior):
 
     def _fit(self, values: dict[str, jax.Array], data: Any) -> jax.Array:
         def term(rows: Row, weight: jax.Array) -> jax.Array:
-            each = jax.vmap(partial(self._likelihood.log_likelihood, values))(rows)
-            return jnp.where(weight > 0, weight * each, 0).sum()
+            return self._likelihood.total(values, rows._replace(weight=weight))
 
         return _total(term, jnp.zeros(()), data)
 

@@ -34,6 +34,9 @@ class ConjugateGaussian(Gaussian, Conjugate):
     def update(self, key: jax.Array, state: Any, rows: Row, fade: Any = None) -> Any:
         return self.condition(state if fade is None else self.forget(state, fade), rows)[0]
 
+    def centre(self, state: Any) -> Values:
+        return self.values(self.mean(state))
+
     def standardise(self, values: Values) -> tuple[jax.Array, jax.Array]:
         """The inverse of `values`, and the logarithm of its Jacobian."""
         noise, log_jacobian = {}, jnp.zeros(())

@@ -145,6 +145,11 @@ class UnknownVariance(Conjugate):
         mean, variance = (x.reshape(self.shape) for x in gamma_moments(shape, rate, self._inverse))
         return {self.site: mean} | means, {self.site: jnp.sqrt(variance)} | stds
 
+    def centre(self, state: VarianceState) -> Values:
+        shape, rate = self.shape_and_rate(state)
+        typical = rate / shape if self._inverse else shape / rate
+        return self._centre(state) | {self.site: typical.reshape(self.shape)}
+
     def log_prob(self, state: VarianceState, values: Values) -> jax.Array:
         value = values[self.site].ravel()
         family = dist.InverseGamma if self._inverse else dist.Gamma

@@ -35,6 +35,9 @@ class Components(Particles):
         log_weight = self._log_weight(state)
         return self._values(state, jnp.arange(len(log_weight))), jax.nn.softmax(log_weight)
 
+    def log_evidence(self, state: SMCState, key: jax.Array | None = None) -> jax.Array:
+        return jax.nn.logsumexp(_log_masses(state.population))
+
     def footprint(self, rows: int) -> int:
         return self.stored_size(rows) + self.working_size(len(self.values) * self.count)
 

@@ -1,6 +1,6 @@
 """Tempered resample-move sequential Monte Carlo."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ from bayesbandit.inference.base import IMPOSSIBLE, Part
 from bayesbandit.inference.sampled import troubles
 from bayesbandit.inference.sampled.base import Sampled
 from bayesbandit.inference.sampled.coordinates import Position
+from bayesbandit.inference.sampled.evidence import LogIntegral, bridge_sampling
 from bayesbandit.inference.sampled.metric import PARTICLES_PER_DIMENSION
 from bayesbandit.inference.sampled.mixing import Adaptation, Mixer
 from bayesbandit.inference.sampled.settings import SMC
@@ -109,6 +110,21 @@ class Particles(Sampled):
         cloud = state.population.cloud
         values = jax.vmap(self.target.values, (0, None))(cloud.positions, cloud.tuning.frame)
         return values, jax.nn.softmax(cloud.log_weight)
+
+    def log_evidence(self, state: SMCState, key: jax.Array | None = None) -> jax.Array:
+        cloud = state.population.cloud
+        if key is None or self.target.coordinates.wholes:
+            return cloud.log_mass
+        keys, bridge = jax.random.split(key, 3), Bridge.at(state.table)
+        places = resample(keys[0], cloud.log_weight, self.count)
+        move = jax.vmap(lambda key, at: self.mixer.refresh(key, at, cloud.tuning, bridge, 2, 1))
+        positions = move(jax.random.split(keys[1], self.count), take(cloud.positions, places))
+        density = partial(self.target.point, frame=cloud.tuning.frame, bridge=bridge)
+        so_far = LogIntegral(cloud.log_mass, cloud.evidence.variance + 1 / self.count)
+        return so_far.pooled(bridge_sampling(keys[2], density, positions)).log
+
+    def mind_evidence(self) -> None:
+        self.tempering.bridged = not self.target.coordinates.wholes
 
     def footprint(self, rows: int) -> int:
         return self.stored_size(rows) + self.working_size(self.count) + self.mixer.footprint

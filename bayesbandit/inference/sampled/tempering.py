@@ -35,7 +35,7 @@ class Cloud(NamedTuple):
     @property
     def log_mass(self) -> jax.Array:
         """The log of the density's integral, as the particles estimate it."""
-        return self.evidence.log + _log_mean(self.log_weight)
+        return self.evidence.log + log_mean(self.log_weight)
 
 
 def effective_size(log_weight: jax.Array) -> jax.Array:
@@ -59,6 +59,8 @@ class Tempering:
     def __init__(self, mixer: Mixer, particles: int, most_stages: int) -> None:
         self.mixer, self.target = mixer, mixer.target
         self.particles, self.most_stages = particles, most_stages
+        self.bridged = False
+        """Whether each crossing refines the evidence, as it always does for held values."""
 
     def prior(self, key: jax.Array, held: jax.Array | None = None) -> Cloud:
         """Draws from the priors, without factors."""
@@ -150,7 +152,7 @@ class Tempering:
                 troubles.DIVERGENCES: (report.divergent > 0.1) & (temperature == 1),
             }
             evidence = LogIntegral(
-                cloud.evidence.log + rise * gain.max() + _log_mean(log_weight),
+                cloud.evidence.log + rise * gain.max() + log_mean(log_weight),
                 cloud.evidence.variance + 1 / size,
             )
             even = jnp.zeros_like(gain)
@@ -167,7 +169,7 @@ class Tempering:
         alive = jnp.isfinite(cloud.log_weight + gain).any()
         start = 0, jnp.zeros((), float), cloud, gain, dict.fromkeys(kinds, jnp.array(False))
         count, _, cloud, _, met = jax.lax.while_loop(lambda at: alive & (at[1] < 1), stage, start)
-        if cloud.tuning.frame.held is not None:
+        if self.bridged or cloud.tuning.frame.held is not None:
             density = partial(
                 self.target.point,
                 frame=cloud.tuning.frame,
@@ -179,7 +181,8 @@ class Tempering:
         return cloud, met | {troubles.IMPOSSIBLE: ~alive}
 
 
-def _log_mean(log_weight: jax.Array) -> jax.Array:
+def log_mean(log_weight: jax.Array) -> jax.Array:
+    """The log of the mean weight."""
     return jax.nn.logsumexp(log_weight) - math.log(len(log_weight))
 
 

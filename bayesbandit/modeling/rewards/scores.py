@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.actions.choices import Choice, Request
@@ -204,18 +205,21 @@ class Rewards:
         if self._encoding.one_score:
             return text
         if self.search:
-            how = self.search.description
-            if self._sum and self._sum.direction:
-                how = (
-                    "exact for a draw, since the reward is proved monotone in one sum; for the "
-                    f"posterior mean, {how}"
-                )
-            return f"{text}; {self._obstacle}\n  best action: {how}"
+            return f"{text}; {self._obstacle}"
         if not self.ranking:
             return f"{text}; affine in the action: proved"
         if self.ranking.stated:
             return f"{text}; arms ranked by the model's scores"
         return f"{text}; arms ranked by their expected rewards: proved"
+
+    @property
+    def how_best(self) -> str:
+        """Whether a search is exact, in words; empty if there is none."""
+        how = self.search.description if self.search else ""
+        proved = "exact for a draw, since the reward is proved monotone in one sum"
+        return (
+            f"{proved}; for the posterior mean, {how}" if self._sum and self._sum.direction else how
+        )
 
     @property
     def _sign(self) -> int:
