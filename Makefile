@@ -47,7 +47,8 @@ test-newest: .venv-newest/installed
 
 test-oldest: .venv-oldest/installed
 	$(<D)/bin/python $(PYTEST) -m 'not slow' tests/data tests/test_interface.py \
-		tests/actions/test_regions.py tests/analysis/test_plots.py tests/live/test_format.py
+		tests/actions/test_regions.py tests/analysis/test_plots.py tests/live/test_format.py \
+		tests/store/test_contract.py
 
 lint: install
 	$(BIN)/ruff check .

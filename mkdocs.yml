@@ -33,6 +33,7 @@ nav:
       - clusters.md
   - Serving:
       - live.md
+      - deploying.md
       - tables.md
       - offline.md
   - Reference:

@@ -1,13 +1,11 @@
-"""How quickly a live agent loads a log, reopens a store and serves decisions.
+"""How quickly a live agent loads a log and reopens a store.
 
 Run with `python benchmarks/store.py`. It exits with 1 if a ratio passes its limit.
 """
 
-import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -66,21 +64,6 @@ def reopening(log, path, singly):
     return quickest(reopen)
 
 
-def rate(step, count=300):
-    return count / quickest(lambda: [step() for _ in range(count)], 3)
-
-
-def rates(folder):
-    with closing(sqlite3.connect(folder / "bare.db", isolation_level=None)) as bare:
-        bare.executescript("PRAGMA synchronous=EXTRA; CREATE TABLE t (x)")
-        yield "bare SQLite commits", rate(lambda: bare.execute("INSERT INTO t VALUES ('red')"))
-    for policy in (bb.Thompson(), bb.EpsilonGreedy(0.1)):
-        with agent(policy, store=folder / f"{policy}.db") as stored:
-            yield f"stored decisions, {policy}", rate(stored.select)
-    memory = agent()
-    yield "rounds in memory, Thompson()", rate(lambda: memory.observe(memory.select().id, 1), 3000)
-
-
 def main(folder):
     rng = np.random.default_rng(0)
     log = pd.DataFrame(
@@ -92,9 +75,7 @@ def main(folder):
         rows[f"reopen 10^6 / 10^3, {'single entries' if singly else 'one table'}"] = *times, 2
     table = pd.DataFrame.from_dict(rows, "index", columns=["seconds", "against", "limit"])
     table.insert(2, "ratio", table.seconds / table.against)
-    print(table.to_string(float_format="{:.3g}".format), end="\n\n")
-    for name, value in rates(folder):
-        print(f"{value:8,.0f} a second: {name}")
+    print(table.to_string(float_format="{:.3g}".format))
     return int((table.ratio > table.limit).any())
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 from hypothesis import settings
+from store.server import Server, programs
 
 from bayesbandit.core.precision import precision
 
@@ -44,6 +45,22 @@ def reference(shared):
     """The reference values and regrets, by file name."""
     files = (shared / "reference").glob("*.json")
     return {file.stem: json.loads(file.read_text()) for file in files}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        pytest.skip("needs PostgreSQL's server programs, such as Debian's package postgresql")
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def where(request, tmp_path):
+    """A place for a store, on each back end."""
+    if request.param == "sqlite":
+        return str(tmp_path / "s.db")
+    return request.getfixturevalue("postgres").database()
 
 
 def pytest_addoption(parser):

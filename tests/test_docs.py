@@ -16,8 +16,7 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(page.read_text("utf-8"))
 }
-# The web example serves until it is stopped, and has a test of its own.
-EXAMPLES = [file.stem for file in sorted(ROOT.glob("examples/*.py")) if file.name != "serve.py"]
+EXAMPLES = [file.stem for file in sorted(ROOT.glob("examples/*.py"))]
 
 
 @pytest.fixture(autouse=True)

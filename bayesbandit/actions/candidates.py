@@ -151,6 +151,10 @@ class Items(Encoding):
     def indices(self, labels: Iterable[Any]) -> list[int]:
         raise DataError("Items are not retired. Leave them out of available=.")
 
+    def example_masks(self) -> list[Offer]:
+        first = self.space.candidates()[:1]
+        return [Offer((0,), [()], (), first.repeat(room, 0)) for room in _ROOMS]
+
     def pack(self, mask: Offer) -> bytes:
         return mask.encoded.tobytes()
 

@@ -87,6 +87,10 @@ class Encoding:
             raise DataError("trip= needs bb.Trips(graph, demand) as the actions.")
         return available
 
+    def example_masks(self) -> list[Any]:
+        """A result of `mask` of each size that `pack` can give."""
+        return [None, np.ones(self.space.size, bool)] if self.has_arms else [None]
+
     def mask_of(self, action: Any, retired: Iterable[Hashable]) -> Any:
         """The mask of a recorded decision that lists nothing as available."""
         return self.mask(None, retired)

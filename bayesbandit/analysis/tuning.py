@@ -76,7 +76,7 @@ def tune(
     if by not in ("mean", "worst") or (truths is not None and "truth" in settings):
         raise ModelError("by must be 'mean' or 'worst', and truths= stands in place of truth=.")
     tried = [x.item() if getattr(x, "ndim", None) == 0 else x for x in values]
-    pairs = {str(x): [y(x) if callable(y) else y for y in (problem, policy)] for x in tried}
+    pairs: Any = {str(x): [y(x) if callable(y) else y for y in (problem, policy)] for x in tried}
     if not tried or len(pairs) < len(tried):
         raise ModelError(f"Give tune one or more values, none of them twice, not {tried}.")
     fresh_runs = runs if fresh_runs is None else fresh_runs

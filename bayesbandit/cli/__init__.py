@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import typer
 
-from bayesbandit.cli import analyze, route, simulate, store, study
+from bayesbandit.cli import analyze, route, serve, simulate, store, study
 from bayesbandit.core.errors import DataError, ModelError, SolverError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(route.route)
 app.command()(analyze.analyze)
 app.command()(simulate.simulate)
 app.command()(study.study)
+app.command()(serve.serve)
 app.add_typer(store.app, name="store")
 
 

@@ -1,11 +1,12 @@
 """`bayesbandit analyze`: the posterior from a log of past outcomes."""
 
+from __future__ import annotations
+
 import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
 
@@ -13,10 +14,10 @@ import bayesbandit as bb
 from bayesbandit.cli import options, output, regressions
 from bayesbandit.cli.loading import load
 from bayesbandit.core.checks import check_number
+from bayesbandit.core.errors import RepeatedTable
 from bayesbandit.core.lazy import pd
 from bayesbandit.data import match_labels, read_table
 from bayesbandit.data.names import arm_labels, refuse_totals
-from bayesbandit.live.loads import RepeatedTable
 
 MOST_ARMS = 100_000
 _MOST_PLOTTED = 100
@@ -52,6 +53,9 @@ def analyze(
     level: Annotated[float, typer.Option(help="The intervals' probability.")] = 0.95,
     check: Annotated[bool, typer.Option("--check", help="Test the model against the log.")] = False,
     netcdf: Annotated[Path | None, typer.Option(help="Save the posterior for ArviZ here.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report here.")] = None,
+    control: options.Control = None,
+    time: Annotated[str | None, typer.Option(help="A column of dates, for the report.")] = None,
     seed: options.Seed = 0,
     out: options.Out = Path("results/analyze"),
     json: options.Json = False,
@@ -83,7 +87,11 @@ def analyze(
     for file in log:
         try:
             agent.update_from(
-                file, **columns, context=context and _columns(context, True), trials=trials
+                file,
+                **columns,
+                context=context and _columns(context, True),
+                trials=trials,
+                time=time,
             )
         except RepeatedTable:
             raise bb.DataError(
@@ -95,13 +103,13 @@ def analyze(
         raise bb.DataError(f"{title}: there are no outcomes below the header.")
     history["count"] = history.get("count", 1)
 
-    report: dict[str, Any] = {"outcomes": history["count"].sum(), "level": level}
+    facts: dict[str, Any] = {"outcomes": history["count"].sum(), "level": level}
     table, files = _table(agent, history, level, seed), []
     by_arm, averages = "count" in table, None
     if regression and traced.contexts:
         averages = regressions.by_arm(agent, history, seed)
         table = regressions.named(table, problem)
-        report["arms"] = averages.reset_index().to_dict("records")
+        facts["arms"] = averages.reset_index().to_dict("records")
     if by_arm:
         likeliest = table.nlargest(_MOST_PLOTTED, "probability_best")
         shown = likeliest.sort_values("mean", ascending=False)
@@ -110,17 +118,20 @@ def analyze(
         netcdf.parent.mkdir(parents=True, exist_ok=True)
         agent.posterior.to_arviz(seed=seed).to_netcdf(str(netcdf))
         files.append(str(netcdf))
+    if report is not None:
+        agent.report(report, control)
+        files.append(str(report))
     if check:
         findings = bb.diagnostics.check(agent, seed=seed)
-        report["check"] = findings.to_dict()
+        facts["check"] = findings.to_dict()
         if (figure := findings.plot()) is not None:
             files.append(output.save(figure, out, "check"))
 
     if json:
         rows = table.reset_index().to_dict("records")
-        output.show_json(report | {"arms" if by_arm else "parameters": rows, "files": files})
+        output.show_json(facts | {"arms" if by_arm else "parameters": rows, "files": files})
         return
-    count = f"{report['outcomes']:,} outcome{'s' * int(report['outcomes'] != 1)}"
+    count = f"{facts['outcomes']:,} outcome{'s' * int(facts['outcomes'] != 1)}"
     print(f"{title}: {count}; {problem.inference.name} posterior; {level * 100:g}% intervals\n")
     if averages is not None:
         print("Averaged over the log's users:")
@@ -135,7 +146,9 @@ def analyze(
 
 def _arms(logs: list[Path], column: str, y: str, trials: str | None, ordered: bool) -> bb.Arms:
     # A comma in `y` may be part of one name, and only the model can say.
-    amounts = dict.fromkeys(jax.tree.leaves([y, _columns(y, True), trials]))
+    parts = _columns(y, True)
+    parts = [*parts.values()] if isinstance(parts, dict) else parts if parts != y else []
+    amounts = dict.fromkeys(filter(None, [y, *parts, trials]))
     needed, labels = [column, *(amounts if _columns(y, True) == y else ())], list[Any]()
     for log in logs:
         table, sums = read_table(log, needed, [*amounts]), []
@@ -167,7 +180,7 @@ def _columns(names: str, several: bool) -> Any:
     return listed if several and len(listed) > 1 else names
 
 
-def _table(agent: bb.Agent, history: "pd.DataFrame", level: float, seed: int) -> "pd.DataFrame":
+def _table(agent: bb.Agent, history: pd.DataFrame, level: float, seed: int) -> pd.DataFrame:
     """By arm, best first; by parameter where rewards depend on more than an arm."""
     problem, posterior = agent.problem, agent.posterior
     if problem.actions.encoding.one_arm and not problem.traced.contexts:

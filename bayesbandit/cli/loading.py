@@ -1,5 +1,7 @@
 """Find a user's object from `FILE.py:NAME`."""
 
+from __future__ import annotations
+
 import runpy
 import sys
 import traceback

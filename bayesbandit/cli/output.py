@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bayesbandit.core.lazy import pd, plt
+from bayesbandit.core.plain import plain
 
 
 def show(table: "pd.DataFrame") -> None:
@@ -16,7 +15,7 @@ def show(table: "pd.DataFrame") -> None:
 
 def show_json(value: Any) -> None:
     """Print strict JSON: NaN and infinities become null."""
-    print(json.dumps(_plain(value), indent=2))
+    print(json.dumps(plain(value), indent=2))
 
 
 def save(ax: Any, folder: Path, name: str) -> str:
@@ -25,15 +24,3 @@ def save(ax: Any, folder: Path, name: str) -> str:
     ax.figure.savefig(path := folder / f"{name}.png", dpi=150)
     plt.close(ax.figure)
     return str(path)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not np.isfinite(value):
-        return None
-    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,5 +1,7 @@
 """The regression that `analyze` fits for `--formula`, `--context` or `--family`."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 from typing import Any
@@ -35,7 +37,7 @@ def problem_of(
     )
 
 
-def by_arm(agent: bb.Agent, history: "pd.DataFrame", seed: int) -> "pd.DataFrame":
+def by_arm(agent: bb.Agent, history: pd.DataFrame, seed: int) -> pd.DataFrame:
     """Each arm's count, and its mean reward and chance of being best, averaged over the users."""
     if len(rows := history) > _MOST_USERS or (history["count"] > 1).any():
         rows = history.sample(_MOST_USERS, replace=True, weights="count", random_state=seed)
@@ -47,7 +49,7 @@ def by_arm(agent: bb.Agent, history: "pd.DataFrame", seed: int) -> "pd.DataFrame
     return table.sort_values("mean", ascending=False, kind="stable")
 
 
-def named(table: "pd.DataFrame", problem: bb.Problem) -> "pd.DataFrame":
+def named(table: pd.DataFrame, problem: bb.Problem) -> pd.DataFrame:
     """The weights' table, with arms and features in place of their indices."""
     arms, features = problem.actions.labels, problem.contexts.names
     axes = {"arm_intercept": [arms], "shared": [features], "weights": [arms, features]}
@@ -62,7 +64,7 @@ def named(table: "pd.DataFrame", problem: bb.Problem) -> "pd.DataFrame":
     return table.rename(index=name)
 
 
-def _typed(log: Path, names: list[str]) -> "pd.DataFrame":
+def _typed(log: Path, names: list[str]) -> pd.DataFrame:
     """Numbers and dates are read here, where the file's separator and lines are known."""
     table, typed = read_table(log, names), {}
     for name in names:

@@ -1,5 +1,7 @@
 """`bayesbandit route`: learn the quickest way across a road network."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +13,8 @@ from bayesbandit.cli import options, output
 from bayesbandit.cli.simulate import Policies, chosen_policies
 from bayesbandit.core.checks import check_number
 from bayesbandit.core.lazy import nx
-from bayesbandit.core.precision import precision
 from bayesbandit.data import match_labels
 from bayesbandit.data.flows import read_flow_costs
-from bayesbandit.numerics.batching import run_once
-from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.studies import regret_table
 
 _MOST_ZONES = 400
@@ -165,6 +164,10 @@ def _learned(paths: bb.Paths, result: Any, name: str, one_truth: bool) -> Any:
 
 
 def _quickest(paths: bb.Paths, times: np.ndarray) -> Any:
+    from bayesbandit.core.precision import precision
+    from bayesbandit.numerics.batching import run_once
+    from bayesbandit.numerics.keys import as_key, seed_words
+
     with precision():
         action = run_once(lambda x: paths.best(as_key(seed_words(0)), x).action, -times)
     return paths.decode(action)

@@ -1,5 +1,7 @@
 """`bayesbandit simulate`: compare policies on a user's problem."""
 
+from __future__ import annotations
+
 import ast
 from pathlib import Path
 from typing import Annotated

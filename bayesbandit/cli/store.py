@@ -1,6 +1,9 @@
 """`bayesbandit store`: run a live experiment from the shell."""
 
+from __future__ import annotations
+
 import json as jsonlib
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,69 +12,77 @@ import typer
 
 import bayesbandit as bb
 from bayesbandit.cli import options, output
-from bayesbandit.cli.experiments import Experiment, NotNamed, clicks, split_labels, write_note
+from bayesbandit.cli.experiments import (
+    Experiment,
+    NotNamed,
+    Place,
+    clicks,
+    split_labels,
+    write_note,
+)
 from bayesbandit.cli.loading import load_problem
 from bayesbandit.cli.simulate import parse_policy
+from bayesbandit.core.lazy import pd
 from bayesbandit.data import match_labels
-from bayesbandit.store.codec import frozen
-from bayesbandit.store.opening import open_store
+from bayesbandit.store.base import frozen
+from bayesbandit.store.opening import copy_store, is_url, open_store
+from bayesbandit.store.tally import Tally
 
-app = typer.Typer(help="Run a live experiment, kept in an SQLite file.", no_args_is_help=True)
+app = typer.Typer(
+    help="Run a live experiment, kept in a file or in PostgreSQL.", no_args_is_help=True
+)
 
-Store = Annotated[Path, typer.Argument(help="The store's file.")]
 Arms = Annotated[
     str | None, typer.Option(help="Labels, with commas, of arms that succeed or fail.")
 ]
-Model = Annotated[str | None, typer.Option(help="FILE.py:NAME, where NAME is a bb.Problem.")]
 Context = Annotated[str | None, typer.Option(help="The context, as JSON.")]
 Labels = Annotated[list[str], typer.Argument(help="The arms' labels.")]
-_POLICY = "A policy, such as Thompson or 'EpsilonGreedy(0.1)', or FILE.py:NAME."
-Policy = Annotated[str | None, typer.Option(help=f"{_POLICY} By default the store's.")]
 _ONE_MODEL = "Give either --arms red,blue or --problem FILE.py:NAME."
 _NO_CONTEXT = "Give --context to see the expected rewards in one."
 _SHOWN = "id", "action", "context", "propensity", "propensity_method", "time"
 _FLOOR = "The least probability of each arm."
+_HOLDOUT = "The share of units that get a uniform choice."
 _Y = "A number, or JSON for several."
 _NUMBERS = {"ignore_unknown_options": True}  # So that -1 is an outcome, and not a flag.
 
 
 @app.command()
 def create(
-    store: Store,
+    store: options.Store,
     arms: Arms = None,
-    problem: Model = None,
-    policy: Annotated[str, typer.Option(help=_POLICY)] = "Thompson",
+    problem: options.Problem = None,
+    policy: Annotated[str, typer.Option(help=options.POLICY)] = "Thompson",
     floor: Annotated[float, typer.Option(help=_FLOOR)] = 0.0,
+    holdout: Annotated[float, typer.Option(help=_HOLDOUT)] = 0.0,
     seed: Annotated[int | None, typer.Option(help="By default a random one.")] = None,
+    name: options.Name = None,
     json: options.Json = False,
 ) -> None:
     """Start an experiment. The store remembers these settings."""
-    if store.exists():
-        raise bb.DataError(f"{store} already exists. To change its settings, use store configure.")
+    if (place := Place(store, name)).exists():
+        raise bb.DataError(f"{place} already exists. To change its settings, use store configure.")
     if (arms is None) == (problem is None):
         raise bb.DataError(_ONE_MODEL)
     made = load_problem(problem) if problem else clicks(split_labels(arms or "", "--arms"))
-    _configure(
-        bb.Agent(made, parse_policy(policy), seed=seed, store=store, floor=floor),
-        store,
-        problem,
-        json,
-    )
+    agent = place.agent(made, parse_policy(policy), seed=seed, floor=floor, holdout=holdout)
+    _configure(agent, place, problem, json)
 
 
 @app.command()
 def configure(
-    store: Store,
+    store: options.Store,
     arms: Arms = None,
-    problem: Model = None,
-    policy: Policy = None,
+    problem: options.Problem = None,
+    policy: options.Policy = None,
     floor: Annotated[float | None, typer.Option(help=_FLOOR)] = None,
+    holdout: Annotated[float | None, typer.Option(help=_HOLDOUT)] = None,
+    name: options.Name = None,
     json: options.Json = False,
 ) -> None:
-    """Add arms, or change the problem, policy or floor. The posterior is rebuilt from the log."""
+    """Add arms, or change the problem, policy, floor or holdout."""
     if arms is not None and problem is not None:
         raise bb.DataError(_ONE_MODEL)
-    old = Experiment.read(store)
+    old = Experiment.read(Place(store, name))
     if arms is None:
         made = old.problem_from(problem)
     else:
@@ -79,57 +90,65 @@ def configure(
             _labels(frozen(old.setup.get("arms", [])), split_labels(arms, "--arms"))
         )
     floor = old.floor if floor is None else floor
-    _configure(
-        bb.Agent(made, old.policy_from(policy), store=store, floor=floor), store, problem, json
-    )
+    agent = old.place.agent(made, old.policy_from(policy), floor=floor, holdout=holdout)
+    _configure(agent, old.place, problem, json)
 
 
 @app.command()
 def select(
-    store: Store,
+    store: options.Store,
     count: Annotated[int | None, typer.Option("--count", "-n", help="Make several.")] = None,
     context: Context = None,
     available: Annotated[str | None, typer.Option(help="Labels, with commas.")] = None,
-    problem: Model = None,
-    policy: Policy = None,
+    unit: Annotated[str | None, typer.Option(help="A user's id, for the same decision.")] = None,
+    problem: options.Problem = None,
+    policy: options.Policy = None,
+    name: options.Name = None,
     json: options.Json = False,
 ) -> None:
     """Make a decision, and print its id and action."""
-    with Experiment.read(store).open(problem, policy) as agent:
+    if unit is not None and count is not None:
+        raise bb.DataError("A unit has one decision. Leave out --count.")
+    with Experiment.read(Place(store, name)).open(problem, policy) as agent:
         labels = agent.problem.actions.labels
         offered = (
             None if available is None else _labels(labels, split_labels(available, "--available"))
         )
-        given = _parsed(context, "--context")
-        made = agent.select_many(1 if count is None else count, given, available=offered)
-    rows = [{name: getattr(decision, name) for name in _SHOWN} for decision in made]
+        given = options.parsed(context, "--context")
+        if count is None:
+            made = [agent.select(given, available=offered, unit=unit)]
+        else:
+            made = agent.select_many(count, given, available=offered)
+    rows = [{x: getattr(decision, x) for x in _SHOWN} for decision in made]
     _show_decisions(rows, json, single=count is None)
 
 
 @app.command(context_settings=_NUMBERS)
 def observe(
-    store: Store,
+    store: options.Store,
     id: Annotated[int, typer.Argument(help="The decision's id.")],
     y: Annotated[str, typer.Argument(help=f"The outcome. {_Y}")],
+    amend: Annotated[bool, typer.Option("--amend", help="Correct an earlier outcome.")] = False,
     context: Context = None,
-    problem: Model = None,
-    policy: Policy = None,
+    problem: options.Problem = None,
+    policy: options.Policy = None,
+    name: options.Name = None,
     json: options.Json = False,
 ) -> None:
     """Settle a decision. Repeating this changes nothing."""
-    value = _parsed(y, "The outcome")
-    with Experiment.read(store).open(problem, policy) as agent:
-        agent.observe(id, value, context=_parsed(context, "--context"))
+    value = options.parsed(y, "The outcome")
+    with Experiment.read(Place(store, name)).open(problem, policy) as agent:
+        agent.observe(id, value, context=options.parsed(context, "--context"), amend=amend)
     _report({"id": id, "y": value}, f"Decision {id} is settled.", json)
 
 
 @app.command()
-def pending(store: Store, json: options.Json = False) -> None:
+def pending(store: options.Store, name: options.Name = None, json: options.Json = False) -> None:
     """List the decisions that wait for an outcome."""
-    with open_store(store) as log:
+    with Place(store, name).open() as log:
         rows = [
             {"id": id}
-            | {name: frozen(body.get(name)) for name in _SHOWN[1:4]}
+            | {x: frozen(body.get(x)) for x in _SHOWN[1:4]}
             | {
                 "propensity_method": body["method"],
                 "time": datetime.fromtimestamp(body["time"], UTC),
@@ -141,31 +160,33 @@ def pending(store: Store, json: options.Json = False) -> None:
 
 @app.command(context_settings=_NUMBERS)
 def expire(
-    store: Store,
+    store: options.Store,
     y: Annotated[str, typer.Argument(help=f"The default outcome. {_Y}")],
     older_than: Annotated[float, typer.Option(help="The least age, in seconds.")],
-    problem: Model = None,
-    policy: Policy = None,
+    problem: options.Problem = None,
+    policy: options.Policy = None,
+    name: options.Name = None,
     json: options.Json = False,
 ) -> None:
     """Settle old pending decisions with a default outcome."""
-    value = _parsed(y, "The outcome")
-    with Experiment.read(store).open(problem, policy) as agent:
+    value = options.parsed(y, "The outcome")
+    with Experiment.read(Place(store, name)).open(problem, policy) as agent:
         ids = agent.expire(value, older_than=older_than)
     _report({"expired": ids}, f"Expired: {len(ids):,}", json)
 
 
 @app.command()
 def retire(
-    store: Store,
+    store: options.Store,
     labels: Labels,
     undo: Annotated[bool, typer.Option("--undo", help="Bring them back.")] = False,
-    problem: Model = None,
-    policy: Policy = None,
+    problem: options.Problem = None,
+    policy: options.Policy = None,
+    name: options.Name = None,
     json: options.Json = False,
 ) -> None:
     """Stop choosing some arms."""
-    with Experiment.read(store).open(problem, policy) as agent:
+    with Experiment.read(Place(store, name)).open(problem, policy) as agent:
         (agent.restore if undo else agent.retire)(*_labels(agent.problem.actions.labels, labels))
         retired = agent.retired
     _report({"retired": retired}, f"Retired: {', '.join(map(_one_line, retired)) or 'none'}", json)
@@ -173,78 +194,94 @@ def retire(
 
 @app.command()
 def status(
-    store: Store, context: Context = None, problem: Model = None, json: options.Json = False
+    store: options.Store,
+    context: Context = None,
+    problem: options.Problem = None,
+    name: options.Name = None,
+    json: options.Json = False,
 ) -> None:
-    """Count decisions and outcomes, and summarise each arm's posterior."""
-    experiment = Experiment.read(store)
-    with open_store(store) as log:
-        tables = map(log.body, log.places("table"))
-        loaded = sum(sum(x["count"]) if "count" in x else len(x["action"]) for x in tables)
-        outcomes, waiting = loaded + len(log.places("outcome")), len(log.pending())
-        retired = frozen(record.body["labels"]) if (record := log.find("retired")) else ()
-        window = record.body["seconds"] if (record := log.find("window")) else 0
+    """Count each arm's decisions and outcomes, and summarise its posterior."""
+    from bayesbandit.live.status import status_of
+
+    experiment, tally = Experiment.read(place := Place(store, name)), Tally()
+    with place.open() as log:
+        for record in log.since(0):
+            tally.add(record)
     try:
-        table, advice = _summary(experiment, problem, _parsed(context, "--context")), _NO_CONTEXT
+        with experiment.reader(problem) as agent:
+            facts = status_of(tally, agent, options.parsed(context, "--context"))
+            advice = _NO_CONTEXT * (context is None and bool(agent.problem.traced.contexts))
     except NotNamed as error:
-        table, advice = None, str(error)
-    facts = {"policy": experiment.policy, "floor": experiment.floor, "outcomes": outcomes}
-    facts |= {"pending": waiting, "retired": retired, "window": window}
+        facts, advice = status_of(tally, None), str(error)
+    facts |= {"policy": experiment.policy, "floor": experiment.floor}
     if json:
-        rows = [] if table is None else table.reset_index().to_dict("records")
-        output.show_json(facts | {"arms": rows})
+        output.show_json(facts)
         return
-    print(f"{store}: {outcomes:,} outcomes, {waiting:,} pending; {experiment.policy}")
-    if experiment.floor:
-        print(f"Floor: {experiment.floor:g}")
-    if window:
-        print(f"Decisions under {window:,g} seconds old count in part, or not yet.")
-    if retired:
-        print("Retired:", ", ".join(map(_one_line, retired)))
-    print()
-    if table is None:
-        print(advice)
-    else:
-        output.show(table)
+    counts = f"{facts['outcomes']:,} outcomes, {facts['pending']:,} pending"
+    print(f"{log.name}: {counts}; {experiment.policy}")
+    for setting in ("floor", "holdout"):
+        if facts[setting]:
+            print(f"{setting.capitalize()}: {facts[setting]:g}")
+    if tally.window:
+        print(f"Decisions under {tally.window:,g} seconds old count in part, or not yet.")
+    if tally.retired:
+        print("Retired:", ", ".join(map(_one_line, tally.retired)))
+    if rows := facts["arms"]:
+        print()
+        output.show(pd.DataFrame(rows, [_one_line(row.pop("action")) for row in rows]))
+    if advice:
+        print(f"\n{advice}")
 
 
 @app.command()
-def check(store: Store, json: options.Json = False) -> None:
+def report(
+    store: options.Store,
+    file: Annotated[Path, typer.Argument(help="The page to write.")] = Path("report.html"),
+    control: options.Control = None,
+    problem: options.Problem = None,
+    name: options.Name = None,
+    json: options.Json = False,
+) -> None:
+    """Write one HTML page on how the experiment stands."""
+    from bayesbandit.analysis.report import write_report
+
+    try:
+        source: Any = Experiment.read(place := Place(store, name)).reader(problem)
+    except NotNamed as error:
+        warnings.warn(f"The report has no posterior. {error}", stacklevel=1)
+        source = place.open()
+    with source:
+        write_report(source, file, control)
+    _report({"file": str(file)}, f"Saved {file}", json)
+
+
+@app.command()
+def copy(
+    source: options.Store,
+    destination: options.Store,
+    name: options.Name = None,
+    to_name: Annotated[str | None, typer.Option(help="The copy's name, if it differs.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Copy an experiment whole, or bring an earlier copy up to date."""
+    to_url = is_url(destination)
+    with open_store(source, name=name if is_url(source) or not to_url else None) as log:
+        entries = copy_store(log, destination, to_name or (name if to_url else None))
+    _report({"entries": entries}, f"The copy has all {entries:,} entries.", json)
+
+
+@app.command()
+def check(store: options.Store, name: options.Name = None, json: options.Json = False) -> None:
     """Read the whole store, and fail if any of it is damaged."""
-    with open_store(store) as log:
+    with Place(store, name).open() as log:
         entries = log.verify()
-    _report({"entries": entries}, f"{store} is sound: {entries:,} entries.", json)
+    _report({"entries": entries}, f"{log.name} is sound: {entries:,} entries.", json)
 
 
-def _configure(agent: bb.Agent, store: Path, problem: str | None, json: bool) -> None:
+def _configure(agent: bb.Agent, place: Place, problem: str | None, json: bool) -> None:
     with agent:
-        note = write_note(agent, store, problem)
-    _report({"store": str(store), "seed": agent.seed} | note, f"{store}: {agent!r}", json)
-
-
-def _summary(experiment: Experiment, named: str | None, context: Any) -> Any:
-    """Each score's posterior; None if that needs a context."""
-    problem = experiment.problem_from(named)
-    try:
-        policy = experiment.policy_from(None)  # Its snapshots spare a replay.
-    except NotNamed:
-        policy = bb.Thompson()
-    if context is None and problem.traced.contexts:
-        return None
-    with bb.Agent(problem, policy, store=experiment.path, floor=0, read_only=True) as agent:
-        table = agent.posterior.rewards(context).drop(columns="std")
-        if problem.actions.encoding.one_arm:
-            table["probability_best"] = agent.posterior.probability_best(context).to_numpy()
-            table["expected_loss"] = agent.posterior.expected_loss(context).to_numpy()
-    return table
-
-
-def _parsed(text: str | None, what: str) -> Any:
-    if text is None:
-        return None
-    try:
-        return frozen(jsonlib.loads(text.lower() if text.isalpha() else text))
-    except (ValueError, RecursionError):
-        raise bb.DataError(f"{what} must be a number or JSON, not {text[:60]!r}.") from None
+        note = write_note(agent, place, problem)
+    _report({"store": str(place), "seed": agent.seed} | note, f"{place}: {agent!r}", json)
 
 
 def _labels(labels: Any, texts: list[str]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Checks of the settings that users give."""
 
 import math
+import re
 import secrets
 from numbers import Integral, Real
 from typing import Any
@@ -57,3 +58,15 @@ def some_seed(seed: Any) -> int:
 def fresh_seed(seed: int) -> int:
     """A seed for measuring a winner again. It is not seed + 1, which the user may have used."""
     return int(np.random.SeedSequence([seed, 1]).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def check_name(what: str, value: Any) -> str:
+    """The text of a name that a database must index. A whole number stands for its digits."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    text = str(value) if whole or isinstance(value, str) else ""
+    if not re.fullmatch(r"[^\0\ud800-\udfff]{1,500}", text) or text.isspace():
+        raise DataError(
+            f"{what} must be a whole number, or text of 1 to 500 characters that is not blank and "
+            f"has no NUL, not {value!r:.60}."
+        )
+    return text

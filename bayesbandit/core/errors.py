@@ -10,7 +10,23 @@ class DataError(ValueError):
 
 
 class StoreError(DataError):
-    """A store cannot be read or written. Nothing was changed."""
+    """A store cannot be read or written. Nothing was changed, unless the message says so."""
+
+
+class NoSuchStore(StoreError):
+    """There is nothing to read."""
+
+
+class RepeatedTable(DataError):
+    """A table with no key equals one that is loaded."""
+
+
+class UnknownId(DataError):
+    """No decision has the id that was given."""
+
+
+class AlreadySettled(DataError):
+    """A decision has another outcome already."""
 
 
 class SolverError(RuntimeError):

@@ -109,7 +109,7 @@ class Averaged(Posterior):
         for place, (name, member, own, weighed) in enumerate(self._each(key, state)):
 
             def alone(values: Any, place: int = place, name: str = name) -> jax.Array:
-                return score(others | _scoped(name, values) | {WHICH: np.array(place)})
+                return score(others | _scoped(name, values) | {WHICH: jnp.array(place)})
 
             laws.append(member.posterior.scores(own, weighed.state, alone))
 

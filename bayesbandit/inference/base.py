@@ -77,6 +77,8 @@ class Posterior(ABC):
     cost: Cost = Cost.MOVES
     fits_float32: bool = False
     """Whether a simulation may keep the state in float32."""
+    reversible: bool = False
+    """Whether a row with a negative weight exactly undoes that row."""
     advice: Mapping[str, str] = {}
     """The warning to give for each entry of `troubles`."""
     density: Any = None

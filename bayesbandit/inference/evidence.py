@@ -100,7 +100,7 @@ class Weighing:
             zip(*map(self._each, (old, new)), strict=True),
         )
         found = [
-            part.evidence_after(before, *pair, rows, kept)
+            part.evidence_after(before, *pair, rows, kept)  # type: ignore[call-arg]
             for part, before, pair in zip(self.parts, logs[:-1], states, strict=True)
         ]
         rest = kept * logs[-1] + self._rest.total({}, rows)

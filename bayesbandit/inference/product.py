@@ -25,6 +25,7 @@ class Product(Posterior):
         dearest = max(parts, key=lambda part: (part.cost, part.method != "conjugate"))
         self.method, self.cost = dearest.method, dearest.cost
         self.fits_float32 = all(part.fits_float32 for part in parts)
+        self.reversible = all(part.reversible for part in parts)
         self.keeps_rows = any(part.keeps_rows for part in parts)
         self.advice = {name: text for part in parts for name, text in part.advice.items()}
 

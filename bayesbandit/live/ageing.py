@@ -56,14 +56,15 @@ def outcome_date(problem: Problem, now: AgentState, outcome: Outcome) -> float:
 
 
 def table_dates(problem: Problem, now: AgentState, batch: Batch) -> np.ndarray:
-    """The dates of the rows of a table that is loaded at `now`.
+    """The dates of the rows of a table that is loaded at `now`, or was before.
 
     Rows with equal times are simultaneous, and so are undated totals. Other rows are in order.
     """
     times = np.full(len(batch.counts), batch.time) if batch.times is None else batch.times
     if problem.ages_by_clock:
         return np.minimum(times, batch.time)
+    before = decision_dates(problem, now, batch.id, None) - 1
     if batch.times is None and not batch.totals:
-        return now.rounds + batch.counts.cumsum()
+        return before + batch.counts.cumsum()
     moments = np.unique(times, return_inverse=True)[1]
-    return now.rounds + np.bincount(moments, batch.counts).cumsum()[moments]
+    return before + np.bincount(moments, batch.counts).cumsum()[moments]

@@ -4,35 +4,37 @@ import math
 import os
 import pickle
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from itertools import compress
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from bayesbandit.core.checks import check_count, check_number, some_seed
-from bayesbandit.core.errors import DataError, ModelError, StoreError
+from bayesbandit.core.errors import ModelError, StoreError
 from bayesbandit.core.html import card
 from bayesbandit.core.lazy import pd
 from bayesbandit.core.progress import showing
 from bayesbandit.export.rows import Observations
-from bayesbandit.live import frames
+from bayesbandit.live import frames, selecting
 from bayesbandit.live.batches import paired
 from bayesbandit.live.decider import Decider
 from bayesbandit.live.decision import Decision
+from bayesbandit.live.drafts import Draft
 from bayesbandit.live.engine import Engine
-from bayesbandit.live.journal import Draft, Journal
+from bayesbandit.live.journal import Journal
 from bayesbandit.live.loads import check_times, is_repeat, load_key
 from bayesbandit.live.posterior import PosteriorView, by_label
+from bayesbandit.live.selecting import Ask
 from bayesbandit.live.settings import Settings
+from bayesbandit.live.settling import outcome_of, settle, settle_all
 from bayesbandit.live.state import AgentState
-from bayesbandit.live.tables import Columns, read_batch, read_users
+from bayesbandit.live.tables import Columns, read_batch
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.policies.base import Policy, check_policy
-from bayesbandit.policies.floor import check_floor
+from bayesbandit.policies.floor import check_floor, check_holdout
 from bayesbandit.problem import Problem
 from bayesbandit.store import codec
 from bayesbandit.store.base import Record, Store
@@ -45,18 +47,22 @@ from bayesbandit.store.opening import open_store
 class Agent:
     """Chooses actions by a policy, and learns from outcomes that may come in any order.
 
-    Its decisions depend only on the seed, the calls that change it, and their times. A call that
-    raises has changed nothing. Threads may share an agent, and processes a store. An agent with no
-    store can be copied and pickled.
+    Unless processes race for a store, its decisions depend only on the seed, the calls that change
+    it, and their times. A call that raises has changed nothing. Threads may share an agent, and
+    processes a store. An agent with no store can be copied and pickled.
 
     Parameters
     ----------
     seed
         By default the store's latest, or else a random one.
     store
-        An SQLite file, which is created if it is missing and otherwise resumed.
+        An SQLite file or a `postgresql://` URL. The experiment is created there, or resumed.
+    name
+        What tells this experiment from others in a PostgreSQL database.
     floor
         On arms, the least probability of each available one. By default the store's latest, or 0.
+    holdout
+        The share of units that get a uniform choice. By default the store's latest, or 0.
     propensity_draws
         The repeats that estimate a propensity that is not known exactly; 0 for no estimate.
     timeout
@@ -83,7 +89,9 @@ class Agent:
         *,
         seed: int | None = None,
         store: str | os.PathLike[str] | None = None,
+        name: str | None = None,
         floor: float | None = None,
+        holdout: float | None = None,
         propensity_draws: int | None = None,
         timeout: float = 30.0,
         clock: Callable[[], float] | None = None,
@@ -91,22 +99,25 @@ class Agent:
     ) -> None:
         check_policy(policy, problem)
         least = check_floor(0 if floor is None else floor, problem, policy)
+        share = check_holdout(0 if holdout is None else holdout, problem, policy)
         own = some_seed(seed)
         check_count("propensity_draws", propensity_draws or 0, 0, 10**6)
         check_number("timeout", timeout, 0, 10**6)
         if read_only and store is None:
             raise ModelError("read_only= needs a store= to read.")
-        settings = Settings(policy, own, own, least, propensity_draws, clock, read_only)
+        settings = Settings(policy, own, own, least, share, propensity_draws, clock, read_only)
         self._lock = threading.RLock()
         with problem.precision():
             setup = {"time": settings.time()} | settings.setup(problem, store is not None)
-            opened = open_store(store, timeout, None if read_only else Record("setup", None, setup))
+            first = None if read_only else Record("setup", None, setup)
+            opened = open_store(store, timeout, first, name)
             try:
                 latest = opened.find("setup").body  # type: ignore[union-attr]
                 settings = settings._replace(
                     seed=int(latest["seed"]) if seed is None else seed,
                     first_seed=int(opened.body(1)["seed"]),
                     floor=float(latest["floor"]) if floor is None else least,
+                    holdout=latest.get("holdout", 0.0) if holdout is None else share,
                 )
                 self._follow(problem, opened, settings, {}, warn=True)
             except BaseException:
@@ -158,6 +169,11 @@ class Agent:
         return self._journal.settings.floor
 
     @property
+    def holdout(self) -> float:
+        """The share of units that get a uniform choice."""
+        return self._journal.settings.holdout
+
+    @property
     def problem(self) -> Problem:
         """The problem in force."""
         return self._journal.problem
@@ -174,14 +190,19 @@ class Agent:
             return self._journal.current().retired
 
     def select(
-        self, context: Any = None, *, available: Iterable[Any] | None = None, trip: Any = None
+        self,
+        context: Any = None,
+        *,
+        available: Iterable[Any] | None = None,
+        trip: Any = None,
+        unit: str | int | None = None,
     ) -> Decision:
         """Choose an action; on arms and slates, among the labels in `available` if given.
 
         On `Candidates`, `available` is a DataFrame of the items. On `Trips`, `trip` is the pair
-        (source, target).
+        (source, target). A `unit`, such as a user's id, gets its first decision every time.
         """
-        return self._select(1, context, available, trip)[0]
+        return self._select([Ask.of(self.problem, context, available, trip, unit)])[0]
 
     def select_many(
         self,
@@ -193,69 +214,39 @@ class Agent:
     ) -> list[Decision]:
         """Make `n` decisions, each from a draw of its own, as `n` calls of `select` would."""
         check_count("n", n, 0, 10**7)
-        return self._select(n, context, available, trip)
+        return self._select([Ask.of(self.problem, context, available, trip, None)] * n)
 
-    def select_for(self, users: Any, *, available: Any = None, trip: Any = None) -> "pd.DataFrame":
+    def select_for(
+        self, users: Any, *, available: Any = None, trip: Any = None, unit: Any = None
+    ) -> "pd.DataFrame":
         """Make a decision for each row of a DataFrame of contexts, in one write.
 
-        The result has the same index, and the columns `id`, `action` and `propensity`.
+        The result has the same index, and the columns `id`, `action` and `propensity`. `unit`
+        names the column of the rows' units, or lists them.
         """
-        available = self._asked(available, trip)
-
-        def prepare(draft: Draft) -> None:
-            allowed = self.problem.actions.encoding.mask(available, draft.now.retired)
-            if read.count:
-                self._decider.decide_all(draft, self._time(), read, allowed, available is not None)
-
         with self._lock, self.problem.precision():
-            read, shown = (
-                read_users(self.problem.traced, users),
-                self.problem.actions.encoding.shown,
-            )
-            made = [x for x in self._journal.commit(prepare) if isinstance(x, Decided)]
-        return frames.made_frame(made, shown, read.index)
+            available = Ask.of(self.problem, None, available, trip, None).available
+            made, index = selecting.select_for(self._decider, users, available, unit)
+            frame = frames.made_frame(made, self.problem.actions.encoding.shown, index)
+            if unit is not None:
+                frame["propensity"] = [self._decision(x).propensity for x in made]
+        return frame
 
-    def observe(self, id: int, y: Any, *, context: Any = None) -> None:
+    def observe(self, id: int, y: Any, *, context: Any = None, amend: bool = False) -> None:
         """Settle a decision. A `context` here corrects the one that it was made in.
 
-        Repeating a call changes nothing. Another outcome for a settled decision is an error.
+        Repeating a call changes nothing. Another outcome for a settled or expired decision is an
+        error, unless `amend` says that it is a correction.
         """
+        self._commit(lambda draft: settle(self._journal, draft, id, y, context, amend))
 
-        def prepare(draft: Draft) -> None:
-            earlier = self._journal.log.latest(int(id)) if _is_id(id, draft.now) else None
-            if outcome := self._first_outcome(id, earlier, y, context, self._time()):
-                draft.add(outcome)
-
-        self._commit(prepare)
-
-    def observe_many(self, ids: Any, y: Any) -> None:
+    def observe_many(self, ids: Any, y: Any, *, amend: bool = False) -> None:
         """Settle many decisions in one write: all of them, or after an error none.
 
         `y` has an outcome for each id, or one for all. Two pandas objects are matched by index.
         """
         ids, y = paired(ids, y)
-
-        def prepare(draft: Draft) -> None:
-            valid, time, new = [_is_id(id, draft.now) for id in ids], self._time(), list[Outcome]()
-            latest = self._journal.log.all_latest([*map(int, compress(ids, valid))])
-            for id, known, value in zip(ids, valid, y, strict=True):
-                try:
-                    outcome = self._first_outcome(
-                        id, latest.get(id) if known else None, value, None, time
-                    )
-                except DataError as error:
-                    if any(x.id == id for x in new):
-                        raise DataError(
-                            f"The id {id} is listed twice, with two outcomes."
-                        ) from None
-                    raise DataError(f"The outcome for id {id}: {error}") from None
-                if outcome:
-                    latest[id] = outcome
-                    new.append(outcome)
-            if new:
-                draft.add_outcomes(new, lambda i: f"The outcome for id {new[i].id}")
-
-        self._commit(prepare)
+        self._commit(lambda draft: settle_all(self._journal, draft, ids, y, amend))
 
     def update(self, action: Any, y: Any, context: Any = None) -> None:
         """Learn from an action that was chosen elsewhere."""
@@ -319,7 +310,7 @@ class Agent:
             events: list[Any] = [told] * (draft.now.after(told).window != draft.now.window)
             for made in self._journal.log.pending(time - age if age else math.inf):
                 value = y(self._decision(made)) if callable(y) else y
-                events.append(self._settling(made, value, None, "expire", time))
+                events.append(outcome_of(self.problem, made, value, None, "expire", time))
             for event in events:  # Only now, since `y` may look at the agent.
                 draft.add(event)
 
@@ -374,7 +365,8 @@ class Agent:
     def history(self) -> "pd.DataFrame":
         """The outcomes in order of arrival: `id`, `action`, `y`, and `context` if there is one."""
         with self._lock:
-            return frames.history_frame(self.problem.traced, self._journal.log.since(0))
+            events = (event for _, event in self._journal.log.corrected())
+            return frames.history_frame(self.problem.traced, events)
 
     def decisions(self) -> "pd.DataFrame":
         """Every decision, with its `time`, `propensity` and `status`, and any `y` and `reward`."""
@@ -385,6 +377,12 @@ class Agent:
         """The decisions that wait for an outcome, oldest first."""
         with self._lock:
             return [self._decision(made) for made in self._journal.log.pending()]
+
+    def report(self, path: str | os.PathLike[str], control: Any = None) -> None:
+        """Write one HTML page on the experiment. Lifts are over `control`, or the first arm."""
+        from bayesbandit.analysis.report import write_report
+
+        write_report(self, path, control)
 
     def close(self) -> None:
         """Release the store. Nothing is lost without this, but reopening may take longer."""
@@ -418,10 +416,10 @@ class Agent:
         with self._lock, self.problem.precision():
             return self._journal.present()
 
-    def _observations(self) -> Observations:
+    def _observations(self, most: int | None = None) -> Observations:
         with self._lock, self.problem.precision():
             journal = self._journal
-            found = journal.follower.observations(journal.current(), self._time())
+            found = journal.follower.observations(journal.current(), self._time(), most)
             self.problem.require_proper(found.belief)
             return found
 
@@ -432,26 +430,15 @@ class Agent:
             if store.durable:
                 raise StoreError(
                     "An agent with a store cannot be copied or pickled. To share the store, open "
-                    "it again with bb.Agent(..., store=). For a separate one, copy its file."
+                    "it again with bb.Agent(..., store=). For a separate one, use `store copy`."
                 )
             now = now._replace(known=jax.tree.map(np.array, self._journal.engine.saved(now.known)))
             estimates = {**self._decider.estimates}
             return self.problem, self._journal.log.copied(), self._journal.settings, estimates, now
 
-    def _asked(self, available: Any, trip: Any) -> Any:
-        asked = self.problem.actions.encoding.asked(available, trip)
-        return [*asked] if isinstance(asked, Iterator) else asked  # It may be read twice.
-
-    def _select(self, n: int, context: Any, available: Any, trip: Any) -> list[Decision]:
-        available = self._asked(available, trip)
-
-        def prepare(draft: Draft) -> None:
-            read, time = self.problem.traced.contexts.read(context), self._time()
-            allowed = self.problem.actions.encoding.mask(available, draft.now.retired)
-            for _ in range(n):
-                self._decider.decide(draft, time, read, allowed, available is not None)
-
-        return [self._decision(x) for x in self._commit(prepare) if isinstance(x, Decided)]
+    def _select(self, asks: list[Ask]) -> list[Decision]:
+        with self._lock, self.problem.precision():
+            return [*map(self._decision, selecting.select(self._decider, asks))]
 
     def _decision(self, made: Decided) -> Decision:
         return Decision.of(made, self.problem.actions.encoding.shown, self._propensity)
@@ -459,33 +446,6 @@ class Agent:
     def _propensity(self, id: int) -> float:
         with self._lock, self.problem.precision():
             return self._decider.propensity(id)
-
-    def _first_outcome(
-        self, id: Any, earlier: Any, y: Any, context: Any, time: float
-    ) -> Outcome | None:
-        """What settles a decision; None if it is settled so already."""
-        if earlier is None:
-            raise DataError(f"No decision has the id {id!r}. Pass a decision's `.id`.")
-        outcome = self._settling(earlier, y, context, "observe", time)
-        if isinstance(earlier, Decided):
-            return outcome
-        if not self._journal.engine.same(earlier, outcome):
-            how = "has expired" if earlier.source == "expire" else "is already settled"
-            raise DataError(f"Decision {id} {how}, with another outcome.")
-        return None
-
-    def _settling(
-        self, made: Decided | Outcome, y: Any, context: Any, source: str, time: float
-    ) -> Outcome:
-        problem = self.problem
-        context, raw = (
-            (made.context, made.raw) if context is None else problem.traced.contexts.read(context)
-        )
-        numbers, how = (
-            problem.admission.numbers(y, made.action),
-            (source, time, math.nan, made.time),
-        )
-        return Outcome(made.id, made.action, context, numbers, made.policy, made.memo, *how, raw)
 
     def _set_retired(self, labels: tuple[Any, ...], out: bool) -> None:
         def prepare(draft: Draft) -> None:
@@ -498,11 +458,6 @@ class Agent:
                 draft.add(Retired(retired, self._time()))
 
         self._commit(prepare)
-
-
-def _is_id(id: Any, now: AgentState) -> bool:
-    whole = type(id) is int or (isinstance(id, Integral) and not isinstance(id, bool))
-    return whole and 0 <= id < now.next_id
 
 
 def _resumed(

@@ -25,7 +25,7 @@ from bayesbandit.policies.learner import FAILED, Knowledge, Learner
 from bayesbandit.policies.turn import Turn
 
 START, CHOOSE, LEARN, REPEAT = range(4)
-_HEADER = struct.Struct("=8sII")
+_HEADER = struct.Struct("=8sIII")
 _NUMBERS_AT_ONCE, _ROWS_AT_ONCE = 2**18, 256
 
 
@@ -42,7 +42,8 @@ class Chosen(NamedTuple):
 class Chooser:
     """Stateless. Randomness comes from a seed's `words` and the decision's id, and nothing else."""
 
-    def __init__(self, learner: Learner, floor: float, like: Knowledge) -> None:
+    def __init__(self, learner: Learner, floor: float, holdout: float, like: Knowledge) -> None:
+        self.holdout = holdout
         self.learner, self.problem, self.floor, self._like = learner, learner.problem, floor, like
         self._example, self._encoding = self.problem.traced.example, self.problem.actions.encoding
         self._contexts = Packing(self._example.context)
@@ -82,9 +83,12 @@ class Chooser:
         what = "repeated choices" if self.knows == "nothing" else "draws of the probabilities"
         return f"estimated from {repeats} {what}" if repeats else "none"
 
-    def choose(self, words: bytes, now: AgentState, context: Any, allowed: Any) -> Chosen:
-        """The decision whose id is `now.next_id`."""
-        result = np.asarray(self._choose(self._packet(words, now, context, allowed), now.known))
+    def choose(
+        self, words: bytes, now: AgentState, context: Any, allowed: Any, held: bool = False
+    ) -> Chosen:
+        """The decision whose id is `now.next_id`. For a unit that is `held` out, it is uniform."""
+        packet = self._packet(words, now, context, allowed, held)
+        result = np.asarray(self._choose(packet, now.known))
         memo, propensity, clipped, failed, beyond = result[:5].tolist()
         action = result[5:].astype(self._example.action.dtype).reshape(self._example.action.shape)
         if beyond or failed:
@@ -92,11 +96,12 @@ class Chooser:
         return Chosen(action, memo, propensity, bool(clipped))
 
     def choose_all(
-        self, words: bytes, now: AgentState, users: Users, allowed: Any, repeats: int
+        self, words: bytes, now: AgentState, users: Users, allowed: Any, held: Any, repeats: int
     ) -> Chosen:
         """The next decisions, stacked, as `choose` would make them. All have their propensities."""
         count, like, steps = users.count, self._example.action, np.arange(users.count)
-        numbers = np.stack([(now.next_id + steps) % 2**32, np.minimum(now.t + steps, 2**31 - 1)], 1)
+        ids, rounds = (now.next_id + steps) % 2**32, np.minimum(now.t + steps, 2**31 - 1)
+        numbers = np.stack([ids, rounds, held], 1)
         parts = np.tile(as_words(words), (count, 1)), numbers.astype(np.uint32)
         packets = np.hstack([*parts, self._contexts.pack_rows(users.contexts, count)])
         request, repeats = as_words(self._encoding.pack(allowed)), repeats * (self.knows != "exact")
@@ -157,7 +162,7 @@ class Chooser:
             return found[np.arange(len(found)), :, places].mean(1, dtype=float)
         gaps = np.abs(found.astype(float) - actions[:, None])
         same = (gaps <= self._encoding.resolution(actions)).reshape(*found.shape[:2], -1).all(2)
-        same[:, 0] |= ~np.isnan(memos) | (not self.floor)
+        same[:, 0] |= ~np.isnan(memos) | (not (self.floor or self.holdout))
         return same.mean(1)
 
     def _repeats(
@@ -183,16 +188,19 @@ class Chooser:
         return self._encoding.offered(allowed)[1].sum()
 
     def _floored(self, share: Any, count: Any) -> Any:
-        return self.floor + (1 - self.floor * count) * share
+        share = self.floor + (1 - self.floor * count) * share
+        return self.holdout / count + (1 - self.holdout) * share if self.holdout else share
 
-    def _packet(self, words: bytes, now: AgentState, context: Any, allowed: Any) -> np.ndarray:
-        data = _HEADER.pack(words, now.next_id % 2**32, min(now.t, 2**31 - 1))
+    def _packet(
+        self, words: bytes, now: AgentState, context: Any, allowed: Any, held: bool = False
+    ) -> np.ndarray:
+        data = _HEADER.pack(words, now.next_id % 2**32, min(now.t, 2**31 - 1), held)
         if context is not None:
             data += self._contexts.pack(context)
         return as_words(data if allowed is None else data + self._encoding.pack(allowed))
 
     def _turn(self, packet: jax.Array, known: Knowledge, request: Any = None) -> Turn:
-        context, rest = self._contexts.unpack(packet[4:]), packet[4 + self._contexts.words :]
+        context, rest = self._contexts.unpack(packet[5:]), packet[5 + self._contexts.words :]
         request = self._encoding.unpack(rest if request is None else request)
         return self.learner.turn(known, packet[3].astype(int), context, request)
 
@@ -202,6 +210,12 @@ class Chooser:
         if self.floor:
             learner = Learner(problem, Floored(policy, self.floor))
         choice = learner.choose(key, known, turn)
+        if self.holdout:
+            uniform = turn.random(jax.random.fold_in(key, 2**31 + 1)).action
+            choice = choice._replace(
+                action=jnp.where(packet[4], uniform, choice.action),
+                memo=jnp.where(packet[4], jnp.nan, choice.memo),
+            )
         propensity: Any = jnp.nan
         if self.knows == "exact":
             chances: Any = policy.probabilities(key, known.memory, turn)

@@ -22,6 +22,9 @@ class Decision:
     time: datetime | None = field(default=None, compare=False, repr=False)
     propensity_method: str = field(default="none", compare=False, repr=False)
     """`exact`, `none`, or how the propensity is estimated."""
+    unit: str | None = field(default=None, compare=False, repr=False)
+    holdout: bool = field(default=False, compare=False, repr=False)
+    """Whether the choice was uniform, since its unit is held out."""
 
     @classmethod
     def of(
@@ -31,7 +34,11 @@ class Decision:
         action, context = shown(event.action), copy(event.raw)
         if context is None and event.context is not None:
             context = jax.tree.map(copy, event.context)
-        made = cls(event.id, action, context, datetime.fromtimestamp(event.time, UTC), event.method)
+        time, held = (
+            datetime.fromtimestamp(event.time, UTC),
+            bool(event.holdout and event.holdout[1]),
+        )
+        made = cls(event.id, action, context, time, event.method, event.unit, held)
         vars(made)["_propensity"] = estimate if event.deferred else event.propensity
         return made
 

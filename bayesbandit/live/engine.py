@@ -76,7 +76,7 @@ class Engine:
         unseen = {name: np.full(x.shape, np.nan) for name, x in self.blank.y.items()}
         self._no_row = self._rows.pack(problem.admission.row(*model.example[:2], unseen))
         self._key = jit(lambda words, place: stream_key(words, LEARN, place))
-        self._choosers: dict[float, Chooser] = {}
+        self._choosers: dict[tuple[float, float], Chooser] = {}
         self._simple = model.actions.encoding.one_arm and [
             model.sites[name].shape for name in model.outcomes
         ] == [()]
@@ -94,9 +94,28 @@ class Engine:
         """The shapes and dtypes of the knowledge at the start."""
         return self._start.eval_shape(np.zeros(2, np.uint32))
 
-    def chooser(self, floor: float) -> Chooser:
-        """The policy's choices, above a floor."""
-        return self._choosers.setdefault(floor, Chooser(self.learner, floor, self.like))
+    def chooser(self, floor: float, holdout: float) -> Chooser:
+        """The policy's choices, above a floor and beside a holdout."""
+        chooser = Chooser(self.learner, floor, holdout, self.like)
+        return self._choosers.setdefault((floor, holdout), chooser)
+
+    def rehearse(self, known: Knowledge, most: int) -> None:
+        """Compile what it takes to learn from one outcome, or from up to `most` at once."""
+        fade = None if self.problem.half_life is None else 0.0
+        lesson = Lesson(known, bytes(8), 0, 0.0, fade)
+        self.fade(lesson)
+        key = self._key(as_words(lesson.words), np.uint32(0))
+        for count in (1, 2, most):
+            rows = jax.tree.map(lambda x, n=count: np.repeat(np.asarray(x)[None], n, 0), self.blank)
+            rows = rows._replace(weight=np.zeros(count))
+            for _, some in self._chunks(rows):
+                self._check(some), self._rewards(some)
+                if self.learner.has_memory:
+                    memos = np.zeros(len(some.weight))
+                    self._remember(jax.random.fold_in(key, 0), known.memory, some, memos)
+            self._troubles(
+                known.belief, self.problem.posterior.absorb(key, known.belief, rows, fade)
+            )
 
     def start(self, words: bytes) -> Knowledge:
         """The prior."""

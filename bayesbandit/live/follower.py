@@ -1,7 +1,7 @@
 """What each event of a log does to the state, and what is known at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
@@ -19,11 +19,12 @@ from bayesbandit.live.warnings import Warner
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.numerics.trees import joined
 from bayesbandit.policies.learner import Knowledge
-from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome
+from bayesbandit.store.events import Amended, Batch, Decided, Event, Notice, Outcome
 from bayesbandit.store.log import EventLog
 
 _STEPS_IN_WINDOW, _STEPS_IN_HALF_LIFE = 256, 64
 """Where following the clock is costly, it moves in steps."""
+_RELEARNT_AT_ONCE = 20_000
 
 
 class _Cached(NamedTuple):
@@ -56,9 +57,14 @@ class Follower:
         if now.window is not None:
             self._waiting = self._waiting.at(now)
 
-    def replay(self, now: AgentState, events: list[Any]) -> AgentState:
-        """The state with one more event, or group of outcomes, that is in the log already."""
+    def replay(self, now: AgentState, events: list[Any], passing: bool = False) -> AgentState:
+        """The state with one more event, or group of outcomes, that is in the log already.
+
+        With `passing`, no one will act on it before the log's end is reached.
+        """
         try:
+            if isinstance(events[0], Amended):
+                return self.after_amendments(now, events, passing)
             if len(events) > 1:
                 return self.after_outcomes(now, events, lambda i: f"id {events[i].id}", True)[0]
             return self.after(now, events[0], lambda i: f"row {i} of a table", logged=True)[0]
@@ -86,6 +92,30 @@ class Follower:
         for seq, outcome in enumerate(outcomes, now.seq + 1):
             self._waiting.add(seq, outcome)
         return self._release(after, outcomes[0].time), rewards
+
+    def after_amendments(
+        self, now: AgentState, amendments: list[Amended], passing: bool = False
+    ) -> AgentState:
+        """As `after`. Where an outcome cannot be taken back, all are learnt again."""
+        after = now._replace(seq=now.seq + len(amendments))
+        learnt = [x for x in amendments if x.id < self._waiting.first(now)]
+        for seq, amended in enumerate(amendments if now.window else (), now.seq + 1):
+            self._waiting.add(seq, amended)
+        if not learnt:
+            return after
+        if self.problem.posterior.reversible and not self.engine.learner.has_memory:
+            for amended in learnt:
+                dated = outcome_date(self.problem, after, amended.old)
+                weight = ageing(self.problem, after.date, dated).weights
+                for outcome, sign in ((amended.new, 1), (amended.old, -1)):
+                    lesson = self._lesson(after, sign * weight, None)
+                    after = after._replace(known=self._kept(self.engine.learn(lesson, outcome)))
+            return after
+        later = self.log.store.ids("amendment", after.seq) if passing else []
+        if any(id < self._waiting.first(now) for _, id in later):  # That one will do it all.
+            return after
+        new = {x.id: x.new for x in amendments}
+        return self._relearn(after, ((new.get(x.id, x), date) for x, date in self._learnt(now)))
 
     def after(
         self, now: AgentState, event: Event, where: Any = None, logged: bool = False
@@ -125,11 +155,17 @@ class Follower:
             self._faded = _Cached(now.known, lag, known)
         return now._replace(known=self._faded.result, date=now.date + lag)  # type: ignore[union-attr]
 
-    def observations(self, now: AgentState, time: float) -> Observations:
-        """The posterior at this time, with the rows that it rests on."""
+    def observations(self, now: AgentState, time: float, most: int | None = None) -> Observations:
+        """The posterior at this time, with the rows that it rests on.
+
+        With `most`, it is as if the log had only so many of its latest events that do not wait.
+        """
+        start = max(0, (now.held if now.window else now.seq) - most) if most else 0
+        lessons = [*self._learnt(now, start)]
+        now = self._relearn(now._replace(window=None), lessons) if start else now
         present, dates = self.at(now, time), []
         batches: list[Any] = []
-        for single, run in groupby(self._learnt(now), lambda pair: isinstance(pair[0], Outcome)):
+        for single, run in groupby(lessons, lambda pair: isinstance(pair[0], Outcome)):
             events, own = zip(*run, strict=True)
             batches += [self.engine.stack([*events])] if single else events
             dates += own
@@ -153,17 +189,23 @@ class Follower:
         rows = rows if len(dated) else None
         return Observations(present.known.belief, rows, dated, kept(dated), weighted)
 
-    def _learnt(self, now: AgentState) -> Iterator[tuple[Outcome | Batch, Any]]:
-        """The outcomes that a state has learnt from, in order of arrival, with their dates."""
-        then, first_held = AgentState(None), math.inf
-        for seq, event in self._events(0, now.seq):
-            if isinstance(event, Decided) and now.window is not None and seq > now.held:
-                first_held = min(first_held, event.id)
+    def _learnt(self, now: AgentState, start: int = 0) -> Iterator[tuple[Outcome | Batch, Any]]:
+        """The outcomes that a state has learnt from, in order of arrival, with their dates.
+
+        With a `start`, they are only those of decisions that come after so many events.
+        """
+        first = first_held = math.inf
+        for seq, event in self.log.corrected(start, now.seq):
+            if isinstance(event, Decided):
+                first = min(first, event.id)
+                if now.window is not None and seq > now.held:
+                    first_held = min(first_held, event.id)
             elif isinstance(event, Batch):
-                yield event, table_dates(self.problem, then, event)
-            elif isinstance(event, Outcome) and (event.source == "update" or event.id < first_held):
-                yield event, outcome_date(self.problem, then, event)
-            then = then.after(event)
+                yield event, table_dates(self.problem, now, event)
+            elif isinstance(event, Outcome) and (
+                event.source == "update" or first <= event.id < first_held
+            ):
+                yield event, outcome_date(self.problem, now, event)
 
     def _with_waiting(self, now: AgentState, time: float) -> AgentState:
         time = self._stepped(now, time)
@@ -210,17 +252,20 @@ class Follower:
         first = young[0] if first in made and 0 < len(young) < SETTLED_RUN else first
         now = now._replace(held=made[first][0] - 1 if first in made else now.seq, conversions=())
         self._waiting = Waiting(self.problem, self._events(min(now.held, now.seq - 1), now.seq - 1))
+        before = now._replace(seq=now.seq - 1)
         earlier = [settled[id] for id in made if id < first]
         now = now._replace(conversions=with_conversions(self.problem, now, earlier))
-        return now if len(earlier) == len(settled) else self._relearn(now)
+        return now if len(earlier) == len(settled) else self._relearn(now, self._learnt(before))
 
-    def _relearn(self, now: AgentState) -> AgentState:
-        lessons = [*self._learnt(now._replace(seq=now.seq - 1))]
+    def _relearn(self, now: AgentState, lessons: Iterable[tuple[Any, Any]]) -> AgentState:
         now = now._replace(known=self.start().known, learnt=0, date=None)
-        for event, dates in lessons:
-            if isinstance(event, Batch):
-                now = self._learn_table(now, event, dates, None, True)
-        return self._learn_all(now, [x for x, _ in lessons if isinstance(x, Outcome)])
+        for single, run in groupby(lessons, lambda pair: isinstance(pair[0], Outcome)):
+            while some := [*islice(run, _RELEARNT_AT_ONCE if single else 1)]:
+                if single:
+                    now = self._learn_all(now, [outcome for outcome, _ in some])
+                else:
+                    now = self._learn_table(now, some[0][0], some[0][1], None, True)
+        return now
 
     def _release(self, now: AgentState, time: float) -> AgentState:
         outcomes, held = self._waiting.release(now, time)

@@ -10,13 +10,12 @@ import numpy as np
 
 from bayesbandit.core.lazy import pd
 from bayesbandit.modeling.model import Model
-from bayesbandit.store.base import Record
-from bayesbandit.store.codec import frozen
+from bayesbandit.store.base import Record, frozen
 from bayesbandit.store.events import Batch, Decided, Event, Outcome
 
 _DECISION = ["id", "time", "action", "context", "available", "propensity", "propensity_method"]
-_OUTCOME = ["status", "y", "reward", "corrected_context"]
-_OPTIONAL = ("context", "available", "corrected_context")
+_OUTCOME = ["unit", "holdout", "status", "y", "reward", "corrected_context"]
+_OPTIONAL = ("context", "available", "unit", "holdout", "corrected_context")
 _STATUS = {"observe": "observed", "expire": "expired"}
 
 
@@ -31,12 +30,14 @@ def decisions_frame(records: Iterable[Record]) -> "pd.DataFrame":
             if brings_items:
                 plain["action"] = plain["action"][0]
             rows[id] = plain | {"id": id, "propensity_method": body["method"], "status": "pending"}
-        elif kind == "outcome" and id in rows:
-            y = frozen(body["y"])
+            rows[id] |= {"unit": body.get("unit"), "holdout": body.get("holdout", [None])[-1]}
+        elif kind in ("outcome", "amendment") and id in rows:
+            status = _STATUS[body["source"]] if kind == "outcome" else "amended"
+            y = frozen((body := body.get("new", body))["y"])
             y = next(iter(y.values())) if len(y) == 1 else y
-            rows[id] |= {"status": _STATUS[body["source"]], "y": y, "reward": body.get("reward")}
-            if (context := frozen(body.get("context"))) != rows[id]["context"]:
-                rows[id]["corrected_context"] = context
+            rows[id] |= {"status": status, "y": y, "reward": body.get("reward")}
+            context = frozen(body.get("context"))
+            rows[id]["corrected_context"] = context if context != rows[id]["context"] else None
     columns: dict[str, Any] = {
         name: [row.get(name) for row in rows.values()] for name in _DECISION + _OUTCOME
     }
@@ -57,6 +58,8 @@ def made_frame(made: list[Decided], shown: Callable[[Any], Any], index: Any) -> 
         "action": pd.Series(actions, index, object if mixed else None),
         "propensity": np.array([x.propensity for x in made], float),
     }
+    if any(x.holdout for x in made):
+        columns["holdout"] = np.array([bool(x.holdout and x.holdout[1]) for x in made])
     return pd.DataFrame(columns, index)
 
 

@@ -2,41 +2,22 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from itertools import count
 
-from bayesbandit.core.errors import DataError
+from bayesbandit.core.errors import DataError, StoreError
+from bayesbandit.inference.base import IMPOSSIBLE
+from bayesbandit.live.drafts import Draft
 from bayesbandit.live.engine import Engine
 from bayesbandit.live.follower import Follower, grouped
 from bayesbandit.live.settings import Settings, model_changes
 from bayesbandit.live.snapshots import Snapshots
 from bayesbandit.live.state import AgentState
 from bayesbandit.live.warnings import Warner
-from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome
+from bayesbandit.store.events import Batch, Event, Notice
 from bayesbandit.store.log import EventLog
 
-
-class Draft:
-    """Events that have been checked and learnt from, but are not yet recorded."""
-
-    def __init__(self, follower: Follower, now: AgentState) -> None:
-        self._follower, self.now = follower, now
-        self.events: list[Event] = []
-
-    def add(self, event: Event, where: Any = None) -> None:
-        """`DataError` if it does not fit. `where` names the rows of a table."""
-        self.now, reward = self._follower.after(self.now, event, where)
-        self.events.append(event._replace(reward=reward) if isinstance(event, Outcome) else event)
-
-    def add_decisions(self, decisions: list[Decided]) -> None:
-        """As `add`, for many."""
-        self.now = self._follower.after_decisions(self.now, decisions)
-        self.events += decisions
-
-    def add_outcomes(self, outcomes: list[Outcome], where: Any) -> None:
-        """As `add`, for many that settle decisions. They are learnt together."""
-        self.now, rewards = self._follower.after_outcomes(self.now, outcomes, where)
-        outcomes[0] = outcomes[0]._replace(group=len(outcomes))
-        self.events += [x._replace(reward=r) for x, r in zip(outcomes, rewards, strict=True)]
+_TRIES = 3
+"""After so many lost races, a call that makes no decision shuts out the others while it works."""
 
 
 class Journal:
@@ -48,9 +29,9 @@ class Journal:
         self.follower = Follower(log, self.engine, settings.first_seed, self.warn)
         self._setup = settings.setup(self.problem, log.store.durable)
         self._snapshots = Snapshots(self.engine, log.store) if log.store.durable else None
-        self._pid, self._drafting = os.getpid(), False
+        self._pid, self._drafting, self._racing = os.getpid(), False, False
         start = resumed or self.follower.start()
-        self.last = self._snapshots.load(start) if self._snapshots else start
+        self.last = self._snapshots.load(start) if self._snapshots and not resumed else start
         self.follower.resume(self.last)
         self.current()
 
@@ -58,7 +39,7 @@ class Journal:
         """The state after every event so far, whoever wrote it."""
         self.follower.recorded(self.last)
         for events in grouped(self.log.since(self.last.seq)):
-            self.last = self.follower.replay(self.last, events)
+            self.last = self.follower.replay(self.last, events, passing=True)
             self.follower.recorded(self.last)
         return self.last
 
@@ -70,7 +51,7 @@ class Journal:
         """Record the events that `prepare` adds to the latest state: all, or none.
 
         This agent's settings go first, unless they are the latest in the log. With `sign`, they
-        are recorded even if nothing else is.
+        are recorded even if nothing else is. `prepare` runs with no lock on the store.
         """
         if self._pid != os.getpid() and not self.log.store.durable:
             raise DataError(
@@ -79,21 +60,27 @@ class Journal:
             )
         if self._drafting:
             raise DataError("A function that the agent calls may not change the agent.")
-        # The first try holds no lock, so that compiling keeps no other writer waiting.
-        before = self.current()
-        if not (draft := self._draft(prepare, before, sign)):
-            return []
-        with self.log.store.writing():
-            if self.log.store.length() != before.seq:
-                draft = self._draft(prepare, self.current(), sign) or Draft(
-                    self.follower, self.last
-                )
-            self.log.append(draft.events)
-        self.last = draft.now
+        for tries in count(1):
+            before = self.current()
+            if not (draft := self._draft(prepare, before, sign)):
+                return []
+            if self.log.append_after(before.seq, draft.events):
+                self.last, events = draft.now, draft.events
+                break
+            self._racing = True
+            if (moved := self._append_later(draft, before.seq)) is not None:
+                events = moved
+                break
+            if tries >= _TRIES and not draft.decides:
+                with self.log.store.writing():
+                    draft = self._draft(prepare, self.current(), sign)
+                    self.log.append(events := draft.events if draft else [])
+                self.last = draft.now if draft else self.last
+                break
         if self._snapshots:
-            self.log.committed(draft.events)
-            self.save(always=Batch in map(type, draft.events))
-        return draft.events
+            self.log.committed(events)
+            self.save(always=Batch in map(type, events))
+        return events
 
     def announce(self, *, warn: bool) -> None:
         """Record in a durable store that the model has changed, if it has."""
@@ -115,8 +102,21 @@ class Journal:
         if self._snapshots and not self.settings.read_only:
             self._snapshots.save(self.last, always=always)
 
+    def _append_later(self, draft: Draft, seq: int) -> list[Event] | None:
+        """Put a draft behind what others have written since `seq`, if it still holds there."""
+        store, fragile = self.log.store, IMPOSSIBLE in self.problem.posterior.advice
+        setup, missed = Notice("setup", self._setup, self.settings.time()), [*store.since(seq)]
+        if draft.moved(missed, setup, fragile) is None:
+            return None
+        with store.writing():
+            missed += store.since(seq + len(missed))
+            if store.length() != seq + len(missed):
+                raise StoreError(f"{store.name} has lost entries that it had. Open it again.")
+            self.log.append((events := draft.moved(missed, setup, fragile)) or [])
+        return events
+
     def _draft(self, prepare: Callable[[Draft], None], now: AgentState, sign: bool) -> Draft | None:
-        draft = Draft(self.follower, now)
+        draft = Draft(self.follower, now, self._racing)
         if unsigned := now.setup != self._setup:
             draft.add(Notice("setup", self._setup, self.settings.time()))
         try:

@@ -11,17 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesbandit.core.errors import DataError
+from bayesbandit.core.errors import DataError, RepeatedTable
 from bayesbandit.live.state import AgentState
 from bayesbandit.problem import Problem
 from bayesbandit.store.events import Batch
 
 _LEAD = 86_400
 """By how many seconds a table's times may run ahead of the clock, as local times can."""
-
-
-class RepeatedTable(DataError):
-    """A table with no key equals one that is loaded."""
 
 
 def load_key(key: Any) -> str | None:

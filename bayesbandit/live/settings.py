@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     first_seed: int
     """The source of learning: the one that the log began with, so that all its readers agree."""
     floor: float
+    holdout: float
     repeats: int | None
     clock: Callable[[], float] | None
     read_only: bool
@@ -47,6 +48,7 @@ class Settings(NamedTuple):
     def setup(self, problem: Problem, durable: bool) -> dict[str, Any]:
         """The body of a `setup` event. The seed is text, since it may exceed 64 bits."""
         body: dict[str, Any] = {"seed": str(self.seed), "floor": self.floor}
+        body |= {"holdout": self.holdout} if self.holdout else {}
         if problem.actions.encoding.has_arms:
             body["arms"] = [*problem.actions.labels]
         if not durable:

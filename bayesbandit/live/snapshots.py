@@ -17,8 +17,7 @@ from bayesbandit.modeling.fingerprints import of_jaxpr, of_text
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import stacked
 from bayesbandit.policies.learner import Knowledge
-from bayesbandit.store.base import Store, to_json
-from bayesbandit.store.codec import frozen
+from bayesbandit.store.base import Store, frozen, to_json
 
 _KEYS: WeakKeyDictionary[Engine, str] = WeakKeyDictionary()
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome, Retired
+from bayesbandit.store.events import Amended, Batch, Decided, Event, Notice, Outcome, Retired
 
 
 class AgentState(NamedTuple):
@@ -54,7 +54,9 @@ class AgentState(NamedTuple):
             return self._replace(seq=seq + 1, **self._changes(event))
         return AgentState(known, seq + 1, next_id, absorbed, pending, *rest)  # type: ignore[arg-type]
 
-    def _changes(self, event: Batch | Retired | Notice) -> dict[str, Any]:
+    def _changes(self, event: Amended | Batch | Retired | Notice) -> dict[str, Any]:
+        if isinstance(event, Amended):
+            return {}
         if isinstance(event, Retired):
             return {"retired": event.labels}
         if isinstance(event, Batch):

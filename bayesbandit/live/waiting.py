@@ -16,7 +16,7 @@ import numpy as np
 from bayesbandit.live.delays import FEWEST_DELAYS, MOST_DELAYS, Delays
 from bayesbandit.live.state import AgentState
 from bayesbandit.problem import Problem
-from bayesbandit.store.events import Decided, Event, Outcome
+from bayesbandit.store.events import Amended, Decided, Event, Outcome
 
 SETTLED_RUN = 20
 """So many young decisions in a row, all settled, show that silence is not the rule."""
@@ -58,7 +58,7 @@ class Waiting:
             self.add(seq, event)
 
     def add(self, seq: int, event: Event) -> None:
-        """Take note of the log's event number `seq`, if it makes or settles a decision here."""
+        """Take note of the log's event number `seq`, if it concerns a decision here."""
         if isinstance(event, Decided):
             self._events.append((seq, event))
             self.changed = min(self.changed, math.nextafter(event.time, math.inf))
@@ -73,9 +73,16 @@ class Waiting:
         elif isinstance(event, Outcome) and (i := self._places.get(event.id)) is not None:
             self._events.append((seq, event))
             self.changed = min(self.changed, event.time)
-            self._outcomes[i], self._arrival[i] = event._replace(decided=self._time[i]), event.time
-            if self.problem.traced.binary:
-                self._y[i] = _value(event.y)
+            self._settle(i, event)
+        elif isinstance(event, Amended) and (i := self._places.get(event.id)) is not None:
+            self._events.append((seq, event))
+            self.changed = -math.inf
+            self._settle(i, event.new)
+
+    def first(self, now: AgentState) -> int:
+        """The id from which decisions' outcomes are not yet in the posterior."""
+        span = self._span(now) if now.window else ()
+        return self._id[span[0]] if span else now.next_id
 
     def at(self, now: AgentState) -> "Waiting":
         """Without the events after a recorded state, and at times those it is done with."""
@@ -166,9 +173,17 @@ class Waiting:
         outcomes = [self._with(firsts[i % size], answers[i // size]) for i in rows.tolist()]
         return PartialEvidence(outcomes, weights[rows], counts[rows])
 
+    def _settle(self, i: int, outcome: Outcome) -> None:
+        self._outcomes[i], self._arrival[i] = outcome._replace(decided=self._time[i]), outcome.time
+        if self.problem.traced.binary:
+            self._y[i] = _value(outcome.y)
+
     def _undo(self, event: Any) -> None:
         i = self._places.get(event.id, len(self._made))
         self._settled, self.changed = 0, -math.inf
+        if isinstance(event, Amended):
+            self._settle(i, event.old)
+            return
         if isinstance(event, Outcome):
             self._outcomes.pop(i, None)
             self._arrival[i] = math.inf

@@ -32,7 +32,7 @@ def mixture(models: Mapping[str, Callable[..., Any]], weights: Any = None) -> "M
     Parameters
     ----------
     weights
-        The prior probabilities, as a list or a dict by name. By default they are equal.
+        The prior probabilities, as a list, or a dict or Series by name. By default they are equal.
     """
     named = isinstance(models, Mapping) and all(isinstance(name, str) for name in models)
     if not (named and len(models) > 1 and all(map(callable, models.values()))):
@@ -43,8 +43,8 @@ def mixture(models: Mapping[str, Callable[..., Any]], weights: Any = None) -> "M
                 f"{name!r} cannot be a member: it is a mixture, or its name is empty, has a slash "
                 "or starts with y_."
             )
-    if isinstance(weights, Mapping):
-        weights = [weights[name] for name in models] if {*weights} == {*models} else []
+    if hasattr(weights, "keys"):
+        weights = [weights[name] for name in models] if {*weights.keys()} == {*models} else []
     shares = np.ones(len(models)) if weights is None else reals("weights", weights, ModelError)
     if shares.shape != (len(models),) or not (shares > 0).all():
         raise ModelError(f"weights must have a positive number for each of {[*models]}.")

@@ -18,6 +18,8 @@ from bayesbandit.numerics.keys import threefry
 # Counters start here, far from those with which JAX splits a Threefry key.
 _FIRST_STREAM = np.uint32(2**31)
 
+_SMALL = 2 ** (-23 / 8)
+
 # Giles's single-precision polynomials for erfinv(x) / x, highest power first.
 _CENTRE = (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087)
 _CENTRE_LOW = (-0.00125372503, -0.00417768164, 0.246640727, 1.50140941)
@@ -114,38 +116,43 @@ def _boosted_gamma(key: jax.Array, shape: ArrayLike) -> tuple[jax.Array, jax.Arr
 def _gamma_of_block(
     high: jax.Array, low: jax.Array, shape: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Marsaglia and Tsang's rejection method, on shapes of (runs, elements)."""
+    """Marsaglia and Tsang's rejection method, on shapes of (runs, elements).
+
+    It finds a draw's relative distance from the mode in float32, which is several times as quick.
+    That is right to about 1e-7 of the draw's spread, however large the shape.
+    """
     # Only the last axis is vectorised, so the longer one goes there.
     along = int(shape.shape[1] > shape.shape[0])
     shape = stored(jnp.moveaxis(shape, 1, along))
     high, low = jnp.expand_dims(high, along), jnp.expand_dims(low, along)
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
     spread = jax.lax.rsqrt(d) / 3
+    narrow = stored(spread.astype(jnp.float32))
 
-    def uniforms(stream: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    def uniforms(stream: ArrayLike, dtype: DTypeLike) -> tuple[jax.Array, jax.Array]:
         place = jax.lax.broadcasted_iota(np.uint32, shape.shape, along)
-        return _uniforms(high, low, stream, place, shape.dtype)
+        return _uniforms(high, low, stream, place, dtype)
 
     def attempt(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        count, value = state
-        first, second = uniforms(count)
-        t = normal_quantile(first) * spread
-        # The chance of acceptance is exp(3 d rest), where rest is log(1 + t) less its cubic
+        count, kept = state
+        first, second = uniforms(count, jnp.float32)
+        t = (z := normal_quantile(first)) * narrow
+        # The chance of acceptance is exp(z² rest / 3 t²), where rest is log(1 + t) less its cubic
         # Taylor polynomial. Large shapes make t small, and that difference cancels.
-        series = t**4 * _polynomial((1 / 9, -1 / 8, 1 / 7, -1 / 6, 1 / 5, -1 / 4), t)
-        direct = jnp.log(1 + t) - t * (1 - t * (1 / 2 - t * (1 / 3)))
-        small = jnp.abs(t) < jnp.finfo(d.dtype).eps ** (1 / 8)
-        accept = second < jnp.exp(3 * (d * jnp.where(small, series, direct)))
-        draw = jnp.where(small, d + d * (t * (3 + t * (3 + t))), d * (1 + t) ** 3)
-        return count + 1, jnp.where((value < 0) & accept, draw, value)
+        series = t**2 * _polynomial((1 / 9, -1 / 8, 1 / 7, -1 / 6, 1 / 5, -1 / 4), t)
+        direct = (jnp.log(1 + t) - t * (1 - t * (1 / 2 - t * (1 / 3)))) / t**2
+        accept = second < jnp.exp(z**2 / 3 * jnp.where(jnp.abs(t) < _SMALL, series, direct))
+        return count + 1, jnp.where((kept == jnp.inf) & accept, z, kept)
 
     def log_boost() -> jax.Array:
-        power = jnp.maximum(jnp.log(uniforms(0)[0]) / shape, jnp.finfo(d.dtype).min)
+        power = jnp.maximum(jnp.log(uniforms(0, d.dtype)[0]) / shape, jnp.finfo(d.dtype).min)
         return jnp.where(shape < 1, power, 0)
 
-    waiting = jnp.where((shape > 0) & (shape < jnp.inf), -1, jnp.nan).astype(d.dtype)
-    _, value = jax.lax.while_loop(
-        lambda state: jnp.any(state[1] < 0), attempt, (jnp.uint32(1), waiting)
+    waiting = jnp.where((shape > 0) & (shape < jnp.inf), jnp.inf, jnp.nan).astype(jnp.float32)
+    _, z = jax.lax.while_loop(
+        lambda state: jnp.any(state[1] == jnp.inf), attempt, (jnp.uint32(1), waiting)
     )
+    t = z * spread
+    value = jnp.where(jnp.abs(t) < _SMALL, d + d * (t * (3 + t * (3 + t))), d * (1 + t) ** 3)
     boost = jax.lax.cond(jnp.any(shape < 1), log_boost, lambda: jnp.zeros_like(d))
     return jnp.moveaxis(value, along, 1), jnp.moveaxis(boost, along, 1)

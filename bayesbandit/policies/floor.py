@@ -32,6 +32,16 @@ def check_floor(floor: Any, problem: Problem, policy: Policy) -> float:
     return float(floor)
 
 
+def check_holdout(share: Any, problem: Problem, policy: Policy) -> float:
+    """The share as a float, if some units can be given a uniform choice."""
+    check_number("holdout", share, 0, 0.99)
+    if share and not problem.actions.encoding.one_score:
+        raise ModelError("A holdout needs bb.Arms or bb.Candidates, to choose among uniformly.")
+    if share and isinstance(policy, Constrained):
+        raise ModelError("A holdout would break a Constrained policy's limits. Use holdout=0.")
+    return float(share)
+
+
 @dataclass(frozen=True)
 class Floored(Policy):
     """A policy mixed with just enough uniform choice to give each available arm `floor`.

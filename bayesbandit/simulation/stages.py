@@ -26,7 +26,7 @@ class Stage(World):
     def __init__(self, worlds: Sequence[World], place: int) -> None:
         vars(self).update(vars(worlds[0]))
         self._worlds, self.steady = worlds, all(world.steady for world in worlds)
-        self.fixed = {"place": np.int32(place), "each": [world.fixed for world in worlds]}
+        self.fixed = {"place": np.int32(place), "each": [world.fixed for world in worlds]}  # type: ignore[dict-item]
         self.identity = tuple(world.identity for world in worlds)
 
     def draw_parameters(self, key: jax.Array, fixed: dict[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class LabelledTable:
     def __init__(self, table: Any, label: str) -> None:
         self.__name__ = "table"
         self._table, self._label = table.copy() if isinstance(table, pd.DataFrame) else table, label
-        read_table(table, [label]).labels(label)
+        if not len(read_table(table, [label]).labels(label)[0]):
+            raise DataError("The table has no rows.")
 
     def traced(self, problem: Problem) -> Model:
         """The truth for a problem."""

@@ -13,8 +13,17 @@ from bayesbandit.core.lazy import pd
 from bayesbandit.data.features.columns import recorded
 from bayesbandit.data.tables import InputTable
 from bayesbandit.problem import Problem
-from bayesbandit.store.base import Record, to_json
-from bayesbandit.store.events import Batch, Decided, Event, Notice, Outcome, Retired, address
+from bayesbandit.store.base import Record, frozen, to_json
+from bayesbandit.store.events import (
+    Amended,
+    Batch,
+    Decided,
+    Event,
+    Notice,
+    Outcome,
+    Retired,
+    address,
+)
 
 _PLAIN = frozenset([str, int, float, bool])
 
@@ -33,13 +42,6 @@ def check_labels(problem: Problem) -> None:
             )
 
 
-def frozen(value: Any) -> Any:
-    """JSON's lists as tuples."""
-    if isinstance(value, dict):
-        return {name: frozen(item) for name, item in value.items()}
-    return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-
 def dump(problem: Problem, event: Event) -> Record:
     """An event as it is stored. Fields without a value are left out."""
     return Record(*address(event), {"time": event.time} | _body(problem, event))
@@ -50,19 +52,21 @@ def _body(problem: Problem, event: Event) -> dict[str, Any]:
         return event.body
     if isinstance(event, Retired):
         return {"labels": event.labels}
+    if isinstance(event, Amended):
+        return {"old": dump(problem, event.old).body, "new": dump(problem, event.new).body}
     if isinstance(event, Batch):
         return _dump_table(problem, event)
     action = event.action.tolist() if isinstance(event.action, np.ndarray) else event.action
     more = {
         "context": jax.tree.map(_listed, event.context) if event.raw is None else _cells(event.raw)
     }
-    more |= {"policy": event.policy, "memo": _finite(event.memo)}
+    more |= {"policy": event.policy, "memo": _finite(event.memo), "holdout": event.holdout}
     if isinstance(event, Decided):
         labels, offered = problem.actions.labels, event.available
         more |= {"propensity": _finite(event.propensity), "method": event.method}
         if isinstance(offered, np.ndarray):
             offered = [labels[i] for i in np.flatnonzero(offered).tolist()]
-        more["available"] = offered
+        more |= {"available": offered, "unit": event.unit}
     else:
         y = {name: _listed(x) for name, x in event.y.items()}
         more |= {"y": y, "reward": _finite(event.reward), "source": event.source}
@@ -81,24 +85,27 @@ def load(problem: Problem, record: Record) -> Event:
         return Notice(kind, {name: x for name, x in body.items() if name != "time"}, body["time"])
     if kind == "retired":
         return Retired(tuple(map(frozen, body["labels"])), body["time"])
+    if kind == "amendment":
+        old, new = (load(problem, Record("outcome", id, body[x])) for x in ("old", "new"))
+        return Amended(id, body["time"], old, new)  # type: ignore[arg-type]
     if kind == "table":
         return _load_table(problem, id, body)
     action = actions.encoding.canonical(frozen(body["action"]))
     by: tuple[Any, float]
     by = body.get("policy"), body.get("memo", math.nan)
     context, raw = problem.traced.contexts.restore(body.get("context"))
+    holdout = frozen(body.get("holdout"))
     if kind == "outcome":
         y, reward = problem.admission.numbers(body["y"], action), body.get("reward", math.nan)
         how = body["source"], body["time"], reward, body.get("decided", math.nan)
-        return Outcome(id, action, context, y, *by, *how, raw, body.get("group", 1))
+        return Outcome(id, action, context, y, *by, *how, raw, body.get("group", 1), holdout)
     available: Any = frozen(body.get("available"))
     if available is not None and not actions.encoding.brings_items:
         offered = set(available)
         available = np.array([label in offered for label in actions.labels])
     propensity = body.get("propensity", math.nan)
-    return Decided(
-        id, body["time"], action, context, available, *by, propensity, body["method"], raw
-    )
+    more: Any = propensity, body["method"], raw, holdout, body.get("unit")
+    return Decided(id, body["time"], action, context, available, *by, *more)
 
 
 def window(seconds: float, y: dict[str, np.ndarray] | None) -> dict[str, Any]:

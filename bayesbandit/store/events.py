@@ -26,6 +26,9 @@ class Decided(NamedTuple):
     method: str
     raw: dict[str, Any] | None = None
     """Under `Features`, the row that the context was made from."""
+    holdout: tuple[float, bool] | None = None
+    """The share of units that were held out, and whether this is one of them."""
+    unit: str | None = None
 
     @property
     def deferred(self) -> bool:
@@ -53,6 +56,17 @@ class Outcome(NamedTuple):
     raw: dict[str, Any] | None = None
     group: int = 1
     """The number of outcomes, from this one on, that are learnt together."""
+    holdout: tuple[float, bool] | None = None
+    """As in the decision that this settles."""
+
+
+class Amended(NamedTuple):
+    """A correction. The log is to be read as if `new` had been recorded where `old` was."""
+
+    id: int
+    time: float
+    old: Outcome
+    new: Outcome
 
 
 class Batch(NamedTuple):
@@ -95,8 +109,9 @@ class Notice(NamedTuple):
     time: float
 
 
-Event = Decided | Outcome | Batch | Retired | Notice
+Event = Decided | Outcome | Amended | Batch | Retired | Notice
 _KINDS = {Decided: "decision", Outcome: "outcome", Batch: "table", Retired: "retired"}
+_KINDS[Amended] = "amendment"
 
 
 def address(event: Any) -> tuple[str, int | None]:

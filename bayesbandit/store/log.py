@@ -34,14 +34,28 @@ class EventLog:
         """Add events, inside the store's `writing`."""
         self.store.append(map(self._record, events))
 
+    def append_after(self, seq: int, events: list[Event]) -> bool:
+        """Commit events if the log has exactly `seq` so far, and say whether it had."""
+        return self.store.append_after(seq, [*map(self._record, events)])
+
     def since(self, seq: int, most: int | None = None) -> Iterator[Event]:
         """The events after the first `seq`; if asked, only the next `most`."""
         return map(self._event, self.store.since(seq, most))
 
+    def corrected(self, after: int = 0, last: int | None = None) -> Iterator[tuple[int, Event]]:
+        """Numbered events up to the `last`, with each outcome as amended by then."""
+        last = self.store.length() if last is None else last
+        places = {id: seq for seq, id in self.store.ids("amendment", after) if seq <= last}
+        for seq, event in enumerate(self.since(after, max(last - after, 0)), after + 1):
+            if isinstance(event, Outcome) and event.id in places:
+                event = next(self.since(places[event.id] - 1, 1)).new  # type: ignore[union-attr]
+            yield seq, event
+
     def latest(self, id: int) -> Decided | Outcome | None:
-        """The single outcome with this id, or else the decision."""
+        """The single outcome with this id, as amended, or else the decision."""
         if record := self.store.find("outcome", id):
-            return self._event(record)
+            amendment = self.store.find("amendment", id)
+            return self._event(amendment).new if amendment else self._event(record)
         return self._own.get(id) or (
             (record := self.store.find("decision", id)) and self._event(record)
         )
@@ -49,10 +63,17 @@ class EventLog:
     def all_latest(self, ids: list[int]) -> dict[int, Decided | Outcome]:
         """`latest`, by id, for those of some ids that have any."""
         records = self.store.find_all("outcome", ids)
+        amendments = self.store.find_all("amendment", [*records])
         unknown = [id for id in ids if id not in records and id not in self._own]
         records |= self.store.find_all("decision", unknown)
-        own = {id: self._own[id] for id in ids if id in self._own}
-        return own | {id: self._event(record) for id, record in records.items()}
+        found = {id: self._own[id] for id in ids if id in self._own}
+        found |= {id: self._event(record) for id, record in records.items()}
+        return found | {id: self._event(record).new for id, record in amendments.items()}
+
+    def of_units(self, units: list[str]) -> dict[Any, Decided]:
+        """The decisions of those units that have one, by unit."""
+        records = self.store.of_units(units) if units else []
+        return {made.unit: made for made in map(self._event, records)}
 
     def committed(self, events: list[Any]) -> None:
         """Take note of events that were appended here, and are now safe in the store."""
@@ -68,9 +89,9 @@ class EventLog:
         """The decisions that have no outcome, and were made by a time, oldest first."""
         return [*map(self._event, self.store.pending(latest))]
 
-    def records(self) -> Iterable[Record]:
-        """Every event as plain values."""
-        return map(_plain, self.store.since(0))
+    def records(self, after: int = 0) -> Iterable[Record]:
+        """The events after the first `after`, as plain values."""
+        return map(_plain, self.store.since(after))
 
     def copied(self) -> list[Record]:
         """The records, with no hold on any earlier problem."""
@@ -80,7 +101,7 @@ class EventLog:
 
     def batches(self) -> Iterator[Batch]:
         """Every outcome in the model's terms, in the order of arrival."""
-        for event in self.since(0):
+        for _, event in self.corrected():
             if isinstance(event, Outcome):
                 action, y = encoded(self.problem, event)
                 action, context, y = jax.tree.map(lambda x: x[None], (action, event.context, y))
@@ -99,6 +120,8 @@ class EventLog:
         if self.store.durable:
             return codec.dump(self.problem, event)
         body = {"time": event.time, "problem": self.problem, "event": event}
+        if unit := getattr(event, "unit", None):
+            body["unit"] = unit
         return Record(*address(event), body)
 
     def _event(self, record: Record) -> Any:

@@ -1,6 +1,5 @@
 """The SQLite file of a store, as docs/store-format.md describes it."""
 
-import json
 import math
 import os
 import sqlite3
@@ -13,21 +12,20 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from bayesbandit.core.errors import StoreError
-from bayesbandit.store.base import KINDS, Record, Store, to_json
+from bayesbandit.core.errors import NoSuchStore, StoreError
+from bayesbandit.store.base import Database, Record, to_json
 
 APPLICATION_ID = int.from_bytes(b"BBnd")
 VERSION = 2
 CHECKED_BYTES = 2**21
 """A store up to this size is read whole when it is opened."""
-_SMALLEST_PAGE, _ROWS_AT_ONCE, _SNAPSHOTS_KEPT = 512, 1000, 4
+_SMALLEST_PAGE, _SNAPSHOTS_KEPT = 512, 4
 
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     """CREATE TABLE log (
         seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, id INTEGER,
         crc INTEGER NOT NULL, body TEXT NOT NULL)""",
-    "CREATE UNIQUE INDEX log_by_id ON log (kind, id)",
     "CREATE TABLE pending (id INTEGER PRIMARY KEY)",
     """CREATE TRIGGER decided AFTER INSERT ON log WHEN new.kind = 'decision'
         BEGIN INSERT INTO pending VALUES (new.id); END""",
@@ -37,6 +35,14 @@ _SCHEMA = (
         key TEXT PRIMARY KEY, seq INTEGER NOT NULL, log_crc INTEGER NOT NULL,
         crc INTEGER NOT NULL, arrays BLOB NOT NULL)""",
 )
+_UNIT = "CASE WHEN kind = 'decision' AND json_valid(body) THEN json_extract(body, '$.unit') END"
+_UPGRADE = (
+    "DROP INDEX IF EXISTS log_by_id",
+    "CREATE UNIQUE INDEX log_by_id ON log (kind, id, seq * (kind = 'amendment'))",
+    f"CREATE UNIQUE INDEX log_by_unit ON log ({_UNIT}) WHERE {_UNIT} IS NOT NULL",
+    f"PRAGMA user_version = {VERSION}",
+)
+"""What version 2 adds to the schema of version 1."""
 _ROW = "SELECT seq, kind, id, crc, CAST(body AS BLOB) FROM log"
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another writer. Try again, or raise timeout=",
@@ -49,14 +55,12 @@ _CAUSES = {
 }
 
 
-class SqliteStore(Store):
+class SqliteStore(Database):
     """One connection to the file. See `open_store`."""
 
-    durable = True
-
-    def __init__(self, path: Any, timeout: float = 30, first: Record | None = None) -> None:
+    def __init__(self, path: Any, timeout: float, first: Iterable[Record] | None) -> None:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
-            raise StoreError(f"store must be the path of a file, not {path!r}.")
+            raise StoreError(f"store must be the path of a file or a URL, not {path!r}.")
         self.path, self._timeout, self._writer = Path(path), timeout, first is not None
         self._lock, self._pid, self._upgraded = threading.RLock(), os.getpid(), False
         self.name = str(self.path)
@@ -64,7 +68,7 @@ class SqliteStore(Store):
         if 0 < size < _SMALLEST_PAGE:
             raise StoreError(f"{path} is not a bayesbandit store.")
         if not size and first is None:
-            raise StoreError(f"{path}: no such store.")
+            raise NoSuchStore(f"{path}: no such store.")
         blank = not size
         if size:
             with self._explained(), closing(_peek(self.path, timeout)) as self._connection:
@@ -78,11 +82,11 @@ class SqliteStore(Store):
             self._connection = (_open if writes else _peek)(self.path, timeout)
             weakref.finalize(self, self._connection.close)
         if blank and first is not None:
-            with self.writing():
+            with self.writing(upgrade=False):
                 if self._blank():
-                    for statement in _SCHEMA:
+                    for statement in (*_SCHEMA, *_UPGRADE):
                         self._query(statement)
-                    self.append([first])
+                    self.append(first)
 
     def close(self) -> None:
         with self._lock:
@@ -91,16 +95,8 @@ class SqliteStore(Store):
     def length(self) -> int:
         return self._value("SELECT coalesce(max(seq), 0) FROM log")
 
-    def since(self, seq: int, most: int | None = None) -> Iterator[Record]:
-        end = math.inf if most is None else seq + most
-        while size := min(end - seq, _ROWS_AT_ONCE):
-            rows = self._query(f"{_ROW} WHERE seq > ? ORDER BY seq LIMIT ?", seq, size)
-            for row in rows:
-                if row[0] != (seq := seq + 1):
-                    raise self._damaged(f"entry {seq} is missing")
-                yield self._record(*row)
-            if len(rows) < size:
-                return
+    def _rows_after(self, seq: int, count: int) -> list[Any]:
+        return self._query(f"{_ROW} WHERE seq > ? ORDER BY seq LIMIT ?", seq, count)
 
     def find(self, kind: str, id: int | None = None) -> Record | None:
         rows = self._query(f"{_ROW} WHERE kind = ? AND id IS ? ORDER BY seq DESC LIMIT 1", kind, id)
@@ -109,11 +105,16 @@ class SqliteStore(Store):
     def find_all(self, kind: str, ids: list[int]) -> dict[Any, Record]:
         among = "id IN (SELECT value FROM json_each(?))"
         rows = self._query(f"{_ROW} WHERE kind = ? AND {among}", kind, to_json(ids))
-        return {row[2]: self._record(*row) for row in rows}
+        return {row[2]: self._record(*row) for row in sorted(rows)}
 
-    def places(self, kind: str, after: int = 0) -> list[int]:
-        rows = self._query("SELECT seq FROM log WHERE kind = ? AND seq > ? ORDER BY 1", kind, after)
-        return [seq for (seq,) in rows]
+    def of_units(self, units: list[str]) -> list[Record]:
+        among = f"{_UNIT} IS NOT NULL AND {_UNIT} IN (SELECT value FROM json_each(?))"
+        return [*starmap(self._record, self._query(f"{_ROW} WHERE {among}", to_json(units)))]
+
+    def ids(self, kind: str, after: int = 0) -> list[tuple[int, Any]]:
+        return self._query(
+            "SELECT seq, id FROM log WHERE kind = ? AND seq > ? ORDER BY 1", kind, after
+        )
 
     def pending(self, latest: float = math.inf) -> list[Record]:
         waiting = "kind = 'decision' AND id IN pending AND json_extract(body, '$.time') < ?"
@@ -128,9 +129,10 @@ class SqliteStore(Store):
             one_file = self._upgraded or (upgrade and self._drop_write_ahead_log())
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
-                yield
                 if upgrade and not self._upgraded and self._value("PRAGMA user_version") < VERSION:
-                    self._query(f"PRAGMA user_version = {VERSION}")  # It adds to version 1.
+                    for statement in _UPGRADE:
+                        self._query(statement)
+                yield
                 self._connection.execute("COMMIT")
             finally:
                 if self._connection.in_transaction:
@@ -141,11 +143,7 @@ class SqliteStore(Store):
                     self._query("PRAGMA wal_checkpoint(FULL)")
 
     def append(self, records: Iterable[Record]) -> None:
-        def row(seq: int, record: Record) -> tuple[Any, ...]:
-            text = to_json(record.body)
-            return seq, *record[:2], _crc(seq, *record[:2], text.encode()), text
-
-        rows = starmap(row, enumerate(records, self.length() + 1))
+        rows = starmap(self._row, enumerate(records, self.length() + 1))
         with self._explained():
             self._connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?)", rows)
 
@@ -235,16 +233,6 @@ class SqliteStore(Store):
             return self._value("PRAGMA journal_mode = DELETE") == "delete"
         return False
 
-    def _record(self, seq: int, kind: str, id: int | None, crc: int, body: bytes) -> Record:
-        if crc != _crc(seq, kind, id, body or b""):
-            raise self._damaged(f"entry {seq} fails its checksum")
-        if kind not in KINDS:
-            raise self._damaged(f"entry {seq} is of the unknown kind {kind!r}")
-        return Record(kind, id, json.loads(body))
-
-    def _damaged(self, detail: str) -> StoreError:
-        return StoreError(f"{self.path} is damaged ({detail}). Restore it from a backup.")
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         if self._pid != os.getpid():
@@ -319,7 +307,3 @@ def _connect(path: Path, options: str, timeout: float) -> sqlite3.Connection:
 
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _crc(seq: int, kind: str, id: int | None, body: bytes) -> int:
-    return zlib.crc32(body, zlib.crc32(f"{seq},{kind},{'' if id is None else id},".encode()))

@@ -4,6 +4,8 @@ To add one, add a module whose docstring starts with a one-line summary, and whi
 `run(setup: Setup) -> Findings`. Modules whose names start with `_` are not studies.
 """
 
+from __future__ import annotations
+
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,7 +33,7 @@ class Setup:
 
     def simulate(
         self, problem: bb.Problem, policies: Mapping[str, bb.Policy], **settings: Any
-    ) -> "xr.Dataset":
+    ) -> xr.Dataset:
         """`bb.simulate`, with the user's seed and executor."""
         return bb.simulate(problem, policies, seed=self.seed, executor=self.executor, **settings)
 
@@ -42,13 +44,13 @@ class Findings:
 
     summary: str
     """What was run, in a sentence or two."""
-    tables: Mapping[str, "pd.DataFrame"]
+    tables: Mapping[str, pd.DataFrame]
     """Each has one unique index, of strings."""
     figures: Mapping[str, Any] = field(default_factory=dict)
     """Matplotlib Axes or figures."""
 
 
-def regret_table(result: "xr.Dataset") -> "pd.DataFrame":
+def regret_table(result: xr.Dataset) -> pd.DataFrame:
     """Each policy's figures at the last round, with their standard errors."""
     names = ["cumulative_regret", "ratio_to_optimal"]
     columns = [name + end for name in names if name in result for end in ("", "_se")]

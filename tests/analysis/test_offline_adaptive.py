@@ -71,3 +71,22 @@ def test_shared_noise_cancels_in_a_difference():
     error = 0.2 / 4000**0.5
     np.testing.assert_allclose(found.value, 0.1, atol=4 * 1.25 * error)
     assert found.upper["dr"] - found.lower["dr"] == pytest.approx(2 * 1.96 * error, rel=0.05)
+
+
+def test_a_difference_does_not_depend_on_where_rewards_start():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"arm": (arm := rng.integers(2, size=500)), "y": rng.normal(arm), "p": 0.5})
+    near, far = (
+        bb.offline.evaluate(x, {1: 1}, baseline={0: 1}, adaptive=True, **NAMES).loc["dr"]
+        for x in (log, log.assign(y=log.y + 1000))
+    )
+    assert far.value == pytest.approx(near.value) and far.upper - far.lower < 1
+
+
+def test_rounds_in_which_an_arm_was_not_on_offer_may_have_paid_anything():
+    agent = bb.Agent(bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2)), bb.Uniform(), seed=0)
+    for available, rate in (([1], 0.1), (None, 0.7)):
+        made = agent.select_for(np.zeros(500), available=available)
+        agent.observe_many(made.id, np.random.default_rng(0).random(500) < rate)
+    table = bb.offline.evaluate(agent, {0: 1}, baseline={1: 1})
+    assert (table.lower < 0).all() and (table.upper > 0).all()

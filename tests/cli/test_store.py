@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 from live.experiments import clicks, sql
+from store.server import PASSWORD
 
 import bayesbandit as bb
 from bayesbandit.cli import main
@@ -161,3 +162,23 @@ def test_bad_input_makes_no_file(store, tmp_path, line, message):
     (tmp_path / "notes.txt").write_text("hello")
     assert message in store(line, 1)
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.slow
+def test_commands_take_a_url_and_read_what_python_made(store, postgres, tmp_path):
+    with bb.Agent(clicks(a=3.0), bb.Thompson(), store="s.db") as agent:
+        agent.observe(agent.select(available=["b"]).id, 1)
+    own = f"{(url := postgres.database())} --name own"
+    said = [store(f"copy s.db {own}"), store(f"status {own}"), store(f"check {own}")]
+    assert [x["outcomes"] for x in store(f"status {own} --json")["arms"]] == [0, 1, 0]
+    with pytest.warns(UserWarning, match="no posterior"):
+        said.append(store(f"report {own}"))
+    said += [store(f"select {own}", 1), store(f"create {own} --arms a,b", 1)]
+    said.append(store(f"create {url} --arms a,b --holdout 0.2"))
+    assert store(f"select {url} --unit x") == store(f"select {url} --unit x")
+    store(f"observe {url} 0 1")
+    store(f"observe {url} 0 0 --amend")
+    store(f"copy {url} back.db")
+    assert store("status back.db --json")["holdout"] == 0.2
+    assert [*bb.offline.decisions("back.db").y] == [0]
+    assert PASSWORD not in "".join(said) + (tmp_path / "report.html").read_text("utf-8")

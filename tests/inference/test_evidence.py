@@ -212,3 +212,8 @@ def sold(arm):
 def test_what_cannot_be_weighed_is_refused(make, cause):
     with pytest.raises(bb.ModelError, match=cause):
         make()
+
+
+def test_weights_in_a_series_are_matched_by_name():
+    weights = pd.Series({"b": 0.9, "a": 0.1})
+    assert [*bb.mixture({"a": apart, "b": pooled}, weights).weights] == [0.1, 0.9]

@@ -45,8 +45,11 @@ def documented(kind):
 @pytest.mark.parametrize("name", [*(problem.__name__ for problem in PROBLEMS), "new"])
 def test_a_store_is_as_the_manual_says(name, tmp_path):
     if name == "new":
-        with bb.Agent(clicks(), bb.Thompson(), store=(path := tmp_path / "s.db")) as agent:
-            agent.observe(agent.select(available=["a"]).id, 1)
+        with bb.Agent(
+            clicks(), bb.Thompson(), store=(path := tmp_path / "s.db"), holdout=0.1
+        ) as agent:
+            agent.observe(agent.select(available=["a"], unit="x").id, 1)
+            agent.observe(0, 0, amend=True)
             agent.expire(0, older_than=60)
             table = pd.DataFrame({"arm": ["a"], "y": [1], "day": ["2024-01-01"]})
             agent.update_from(table, action="arm", y="y", time="day", key="first")
@@ -56,7 +59,11 @@ def test_a_store_is_as_the_manual_says(name, tmp_path):
     version, journal = (2, "delete") if name == "new" else (1, "wal")
     assert header == [[(0x42426E64,)], [(version,)], [(journal,)]]
     schema = "".join(x + ";" for (x,) in sql(path, "SELECT sql FROM sqlite_master WHERE sql > ''"))
-    assert "".join(schema.split()) == "".join(MANUAL.split("```sql")[1].split("```")[0].split())
+    stated = "".join(MANUAL.split("```sql")[1].split("```")[0].split())
+    if name != "new":
+        index = "CREATEUNIQUEINDEXlog_by_idONlog(kind,id);"
+        stated = stated.partition("CREATEUNIQUE")[0].replace(";", f";{index}", 1)
+    assert "".join(schema.split()) == stated
     for place, (seq, kind, id, crc, body) in enumerate(sql(path, "SELECT * FROM log"), 1):
         checked = f"{seq},{kind},{'' if id is None else id},{body}".encode("ascii")
         assert (seq, crc) == (place, zlib.crc32(checked))

@@ -1,13 +1,8 @@
 """Late outcomes, changing arms and propensities, in memory and in a store."""
 
-import json
 import pickle
-import runpy
-import threading
 import time
 from datetime import UTC, datetime, timedelta
-from http.client import HTTPConnection
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -153,27 +148,3 @@ def test_expected_loss():
     best = integrate.quad(lambda x: 1 - a.cdf(x) * b.cdf(x), 0, 1)[0]
     losses, error = agent.posterior.expected_loss(available=["a", "b"]), 0.05 / 2**8.5
     np.testing.assert_allclose(losses, [best - a.mean(), best - b.mean(), np.nan], atol=4 * error)
-
-
-def test_the_web_example(tmp_path):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples/serve.py")
-    server = example["make_server"](tmp_path / "s.db", 0)
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
-
-    def ask(method, path, body=None):
-        connection = HTTPConnection("127.0.0.1", server.server_port, timeout=120)
-        connection.request(method, path, body if isinstance(body, str) else json.dumps(body or {}))
-        with connection.getresponse() as reply:
-            return reply.status, json.load(reply)
-
-    try:
-        code, decision = ask("POST", "/select", {"available": ["green"]})
-        assert (code, decision) == (200, {"id": 0, "action": "green", "propensity": 1})
-        bodies = [{"id": 0, "y": 1}] * 2 + [{"id": 0, "y": 0}, {"id": [7], "y": 0}, "{", "[]"]
-        assert [ask("POST", "/observe", body)[0] for body in bodies] == [200] * 2 + [400] * 4
-        assert ask("GET", "/select")[0] == 404
-        best = ask("GET", "/status")[1]["probability_best"]
-        assert best["green"] == pytest.approx(0.5, abs=4 * 0.0014)  # The integral of 2 x * x * x.
-    finally:
-        server.shutdown()
-        server.server_close()

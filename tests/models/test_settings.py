@@ -8,7 +8,9 @@ from bayesbandit.numerics.batching import run_once
 
 
 def test_the_table_of_models_is_complete():
-    assert {*MODELS, "binomial_bridge", "glm"} == set(models.__all__)
+    assert {*MODELS, "binomial_bridge", "glm", "gaussian_process", "neural_network"} == set(
+        models.__all__
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What every back end of the store must do."""
 
 import threading
+from itertools import count
 
 import pytest
 from hypothesis import given
@@ -12,9 +13,13 @@ from bayesbandit.store.opening import open_store
 FIRST = Record("setup", None, {"time": 0, "seed": "1"})
 
 
-@pytest.fixture(scope="module", params=["memory", "sqlite"])
+@pytest.fixture(scope="module", params=["memory", "sqlite", "postgres"])
 def fresh(request, tmp_path_factory):
     """Makes a store that holds only `FIRST`."""
+
+    if request.param == "postgres":
+        url, names = request.getfixturevalue("postgres").database(), count()
+        return lambda: open_store(url, first=FIRST, name=f"'; -- {next(names)}")
 
     def place():
         return None if request.param == "memory" else tmp_path_factory.mktemp("store") / "s.db"
@@ -56,6 +61,33 @@ def test_the_latest_of_a_kind_is_found(fresh):
     assert store.find("setup") == later and store.find("window") is None
 
 
+def test_the_latest_amendment_is_found(fresh):
+    store, records = (
+        fresh(),
+        [Record("amendment", id, {"time": t}) for t, id in enumerate([3, 4, 3])],
+    )
+    write(store, *records)
+    assert store.find("amendment", 3) == records[2]
+    assert store.find_all("amendment", [3, 4, 5]) == {3: records[2], 4: records[1]}
+    assert store.ids("amendment", 2) == [(3, 4), (4, 3)]
+
+
+def test_units_are_found_by_their_exact_text(fresh):
+    units = ["a", "A", "a ", "1", "1.0", "'); --", '"\\', "größe 🙂", "null", "{a,b}", "%s"]
+    store = fresh()
+    records = [Record("decision", id, {"time": 0, "unit": x}) for id, x in enumerate(units)]
+    write(store, *records, Record("decision", 99, {"time": 0}))
+    assert [store.of_units([x, "other"]) for x in units] == [[x] for x in records]
+
+
+@pytest.mark.parametrize("size", [1, 1500])
+def test_a_write_that_comes_too_late_is_declined(fresh, size):
+    store, records = fresh(), [Record("decision", id, {"time": 0}) for id in range(size)]
+    records.append(Record("outcome", 0, {"time": 0}))
+    assert [store.append_after(seq, records) for seq in (0, 2, 1, 1)] == [False, False, True, False]
+    assert [*store.since(1)] == records and store.pending() == records[1:-1]
+
+
 def test_a_long_log_is_read_whole(fresh):
     store, records = fresh(), [Record("decision", id, {"time": id}) for id in range(2500)]
     write(store, *records)
@@ -75,14 +107,14 @@ def test_a_failed_transaction_leaves_nothing(fresh):
 def test_writers_take_turns(fresh):
     store = fresh()
 
-    def count():
+    def take_turns():
         for _ in range(25):
             with store.writing():
                 id = store.length()
                 threading.Event().wait(1e-4)
                 store.append([Record("decision", id, {"time": 0})])
 
-    threads = [threading.Thread(target=count) for _ in range(4)]
+    threads = [threading.Thread(target=take_turns) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -190,6 +190,9 @@ class Journeys(Subset):
     def mask(self, available: Any, retired: Iterable[Hashable] = ()) -> Any:
         return None if available is None else self.space.ends(available)
 
+    def example_masks(self) -> list[Any]:
+        return [self.mask(next(iter(self.space.demand)))]
+
     def mask_of(self, action: Any, retired: Iterable[Hashable]) -> Any:
         return self.mask((action[0][0], action[-1][1]))
 

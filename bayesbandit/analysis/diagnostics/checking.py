@@ -44,13 +44,18 @@ def check(agent: Agent, *, seed: int = 0, level: float = 0.05) -> Report:
         raise ModelError(f"check needs a bb.Agent, not {type(agent).__name__}.")
     check_count("seed", seed, 0)
     check_number("level", level, 0.02, 0.5)
-    problem, level, rng = agent.problem, float(level), np.random.default_rng(seed)
+    return check_latest(agent, seed, float(level), None)
+
+
+def check_latest(agent: Agent, seed: int, level: float, most: int | None) -> Report:
+    """As `check`. With `most`, it is on only so many of the log's latest entries."""
+    problem, rng = agent.problem, np.random.default_rng(seed)
     if problem.traced.contexts.sparse:
         raise ModelError(
             "check runs NUTS on every weight, and hashed words have too many. Check the same model "
             "without text=, or judge this one on new rows with posterior.predict."
         )
-    belief, rows, dates, _, weighted = inspection.observations(agent)
+    belief, rows, dates, _, weighted = inspection.observations(agent, most)
     if rows is None:
         return Report(0, level)
     with problem.precision():

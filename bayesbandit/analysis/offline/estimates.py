@@ -35,6 +35,7 @@ def evaluate(
     seed: int = 0,
     baseline: Any = None,
     adaptive: bool | None = None,
+    name: str | None = None,
 ) -> "pd.DataFrame":
     """Estimate the mean reward a decision of the policy `target`.
 
@@ -65,18 +66,23 @@ def evaluate(
         Whether the logging policy learnt from earlier rows, which must then be in order. It is the
         default for stores and agents. `dr` is then adaptively weighted, the other intervals are
         widened to hold its own, and a row `sequence` stays valid however often you look.
+    name
+        The experiment's name, where the log is a store in PostgreSQL.
     """
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-    settled, names = read_settled(log), (action, y, propensity, context, trials)
+    settled, names = read_settled(log, name), (action, y, propensity, context, trials)
     adaptive = settled is not None if adaptive is None else adaptive
     if adaptive and trials is not None:
         raise DataError("Totals do not show the order of the decisions, which adaptive= needs.")
     data, first, columns = _lined_up(log, settled, target, *names)
-    targets = [first] if baseline is None else [first, _lined_up(log, settled, baseline, *names)[1]]
-    features, unseen = encode(data.table, columns), []
-    for chances in targets:
-        unseen.append(_unseen(data, chances))
+    targets, features, unseen = [first], encode(data.table, columns), [_unseen(data, first)]
+    if baseline is not None:
+        try:
+            targets.append(_lined_up(log, settled, baseline, *names)[1])
+            unseen.append(_unseen(data, targets[1], "baseline"))
+        except DataError as error:
+            raise DataError(f"With the baseline as the target: {error}") from None
     if baseline is None:
         table, (low, high) = _estimate(data, first, features, level, seed, unseen[0]), data.ends
     else:
@@ -175,7 +181,7 @@ def _lined_up(
 
 
 def _shares(log: Log, targets: list[TargetPolicy]) -> tuple[np.ndarray, np.ndarray] | None:
-    """If the targets are the same in every row: each arm's net share, and the rows' arms.
+    """Each arm's net share and each row's arm, if the targets are constant and always on offer.
 
     What a target gives to arms that were never logged counts as one more arm.
     """
@@ -183,14 +189,14 @@ def _shares(log: Log, targets: list[TargetPolicy]) -> tuple[np.ndarray, np.ndarr
     for place, (target, sign) in enumerate(zip(targets, (1, -1), strict=False)):
         own = np.zeros(len(log.labels))
         own[log.action] = target.logged
-        if target.every is None or np.ptp(target.every, 0).any():
+        if target.every is None or target.not_offered or np.ptp(target.every, 0).any():
             return None
         shares[: len(own)] += sign * own
         shares[len(own) + place] = sign * sum(target.unseen.values())
     return shares, log.action
 
 
-def _unseen(log: Log, target: TargetPolicy) -> float:
+def _unseen(log: Log, target: TargetPolicy, role: str = "target") -> float:
     """The share of the target's choices that the log says nothing of. It warns of poor overlap."""
     weight = (target.logged / log.propensity)[log.row]
     if not weight.any():
@@ -200,7 +206,7 @@ def _unseen(log: Log, target: TargetPolicy) -> float:
             f"(such as {examples}), so the log says nothing of its value."
         )
     if doubts := _overlap_faults(log, target, weight, _effective_size(log, weight)):
-        message = f"Poor overlap between the log and the target: {'; '.join(doubts)}."
+        message = f"Poor overlap between the log and the {role}: {'; '.join(doubts)}."
         warnings.warn(f"{message} The values may be far off.", BanditWarning, 3)
     low, high = log.ends
     if np.ptp(log.y) == 0:
@@ -233,7 +239,7 @@ def _estimate(
         ends["ipw"] += unseen * np.array(log.ends)
         ends["snipw"] = ends["dr"] = (1 - unseen) * ends["snipw"] + unseen * np.array(log.ends)
     ess = _effective_size(log, weight)
-    return {name: Estimate(x.mean(), *ends[name], ess) for name, x in estimates.items()}
+    return {name: Estimate(x.mean(), *ends[name], ess) for name, x in estimates.items()}  # type: ignore[call-arg]
 
 
 def _difference(

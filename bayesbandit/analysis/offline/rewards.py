@@ -79,7 +79,7 @@ def modelled(
 
 def _pooled(x: "sparse.csr_array", y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Coefficients for all actions together, shrunk towards the mean reward."""
-    mean = np.average(y, weights=weight) if weight.any() else 0.0
+    mean = np.average(y, weights=weight) if weight.any() else y.min()
     coefficients = _ridge(x, y - mean, weight)
     coefficients[0] += mean
     return coefficients

@@ -43,44 +43,46 @@ class Settled(NamedTuple):
         return [column for part in self.contexts.values() for column in part]
 
 
-def decisions(store: Any) -> "pd.DataFrame":
+def decisions(store: Any, name: str | None = None) -> "pd.DataFrame":
     """The decisions in a store, as `Agent.decisions` gives them. No model is needed."""
-    return decisions_frame(_records(store))
+    return decisions_frame(_records(store, name))
 
 
-def items(store: Any) -> "pd.DataFrame":
+def items(store: Any, name: str | None = None) -> "pd.DataFrame":
     """The features of the items that an agent, or a store's, was offered, indexed by their ids.
 
     An item has a new row when its features change. A row holds from the decision `since`.
     """
-    return items_frame(inspection.records(store) if isinstance(store, Agent) else _records(store))
+    return items_frame(
+        inspection.records(store) if isinstance(store, Agent) else _records(store, name)
+    )
 
 
-def _records(store: Any) -> list[Record]:
-    with open_store(store) as log:
+def _records(store: Any, name: str | None) -> list[Record]:
+    with open_store(store, name=name) as log:
         return [*log.since(0)]
 
 
-def read_settled(log: Any) -> Settled | None:
+def read_settled(log: Any, name: str | None = None) -> Settled | None:
     """From an agent or the path of a store; None for any other log."""
     if not isinstance(log, Agent) and not is_store(log):
         return None
-    records = inspection.records(log) if isinstance(log, Agent) else _records(log)
+    records = inspection.records(log) if isinstance(log, Agent) else _records(log, name)
     frame, offered = decisions_frame(records).set_index("id"), offers(records)
     frame, contexts = _mature(frame), {}
     numbers: dict[str, Any] = {}
     if "context" in frame:
         rows = [x if isinstance(x, dict) else {"context": x} for x in frame["context"]]
-        for name in dict.fromkeys(name for row in rows for name in row):
-            if not isinstance(next((x[name] for x in rows if x.get(name) is not None), 0), tuple):
-                contexts[name] = [f"context:{name}:0"]
-                numbers[contexts[name][0]] = [row.get(name) for row in rows]
+        for part in dict.fromkeys(part for row in rows for part in row):
+            if not isinstance(next((x[part] for x in rows if x.get(part) is not None), 0), tuple):
+                contexts[part] = [f"context:{part}:0"]
+                numbers[contexts[part][0]] = [row.get(part) for row in rows]
                 continue
-            if any(row.get(name) is None for row in rows):
+            if any(row.get(part) is None for row in rows):
                 continue
-            values = np.array([np.ravel(row[name]) for row in rows], float)
-            contexts[name] = [f"context:{name}:{i}" for i in range(values.shape[1])]
-            numbers |= dict(zip(contexts[name], values.T, strict=True))
+            values = np.array([np.ravel(row[part]) for row in rows], float)
+            contexts[part] = [f"context:{part}:{i}" for i in range(values.shape[1])]
+            numbers |= dict(zip(contexts[part], values.T, strict=True))
     frame = pd.concat([frame, pd.DataFrame(numbers, frame.index)], axis=1)
     return Settled(frame, contexts, [*map(offered.get, frame.index)])
 

@@ -63,7 +63,8 @@ def worst_case(
     ends = reals("bounds", [*bounds.values()] if isinstance(bounds, Mapping) else [], ModelError)
     if ends.shape[1:] != (2,) or len(ends) > _MOST_SETTINGS or not (ends[:, 0] < ends[:, 1]).all():
         raise ModelError(
-            f"bounds must map 1 to {_MOST_SETTINGS} keywords to (low, high), not {bounds!r}."
+            f"bounds must map 1 to {_MOST_SETTINGS} keywords to (low, high), with low below "
+            f"high, not {bounds!r}."
         )
     trials = check_count("trials", 7 + 9 * len(ends) if trials is None else trials, 4, 1000)
     check_count("runs", runs, 2)
@@ -141,7 +142,7 @@ def _promising(rng: Any, places: np.ndarray, regrets: np.ndarray, reach: float, 
     guess = scipy.interpolate.RBFInterpolator(
         places, regrets, kernel="gaussian", epsilon=0.7 / reach, smoothing=1e-6
     )
-    points, picked = points[np.argsort(-guess(points))], []
+    points, picked = points[np.argsort(-guess(points))], list[Any]()
     points = points[scipy.spatial.distance.cdist(points, places).min(1) > reach / 8]
     while len(points) and len(picked) < 4 * count:
         picked.append(points[0])

@@ -15,6 +15,8 @@ from bayesbandit.modeling.model import Model, Row
 class Counting(Conjugate):
     """A posterior over one site, whose elements each outcome uses one at a time."""
 
+    reversible = True
+
     def __init__(self, model: Model, part: Part, argument: str, families: tuple[type, ...]) -> None:
         super().__init__(model, part)
         self.site, *others = part.parameters

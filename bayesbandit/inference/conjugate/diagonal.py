@@ -29,7 +29,7 @@ class DiagonalState(NamedTuple):
 class DiagonalGaussian(ConjugateGaussian):
     """Time and memory are linear in the number of parameters."""
 
-    name = "independent Gaussian"
+    name, reversible = "independent Gaussian", True
 
     def init(self, key: jax.Array, rows: int = 0) -> DiagonalState:
         return DiagonalState(KahanSum.zeros(self.size), KahanSum.zeros(self.size))
@@ -86,8 +86,8 @@ class DiagonalGaussian(ConjugateGaussian):
             origin, weight = jnp.zeros(self.size), weights(rows, name)
             used = select(lambda w: laws(w)[0], origin, form, len(self.part.parameters) == 1)
             _, scale, coordinate = laws(origin)
-            slope = jnp.where(weight > 0, used.slope / scale, 0)
-            gap = jnp.where(weight > 0, (coordinate - used.value) / scale, 0)
+            slope = jnp.where(weight != 0, used.slope / scale, 0)
+            gap = jnp.where(weight != 0, (coordinate - used.value) / scale, 0)
             precision = precision.add(used.spread(weight * slope**2))
             shift = shift.add(used.spread(weight * slope * gap))
             fits[name] = used, weight, slope, gap

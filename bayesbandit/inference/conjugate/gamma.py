@@ -54,7 +54,7 @@ class Gamma(Counting):
             count, span = (rows.y[name], 1) if counts else (1, rows.y[name])
             events = events.add(used.spread(weight * count))
             exposure = exposure.add(
-                used.spread(jnp.where(weight > 0, weight * span * used.slope, 0))
+                used.spread(jnp.where(weight != 0, weight * span * used.slope, 0))
             )
         return GammaState(events, exposure)
 
