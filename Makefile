@@ -43,7 +43,8 @@ test-all: test test-slow
 
 test-newest: .venv-newest/installed
 	$(<D)/bin/python $(PYTEST) -m 'not slow' tests/live/test_export.py tests/test_interface.py \
-		tests/inference/test_exact.py tests/modeling/test_contract.py tests/modeling/test_forms.py
+		tests/inference/test_exact.py tests/modeling/test_contract.py tests/modeling/test_forms.py \
+		tests/numerics/test_executables.py
 
 test-oldest: .venv-oldest/installed
 	$(<D)/bin/python $(PYTEST) -m 'not slow' tests/data tests/test_interface.py \

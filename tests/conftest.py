@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import time
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import settings
 from store.server import Server, programs
 
+from bayesbandit.core.compiling import Jitted
 from bayesbandit.core.precision import precision
 
 ROOT = Path(__file__).parent.parent
@@ -17,12 +19,26 @@ SHARED = ROOT.parent / "shared"
 
 # Set in the environment too, so that the commands that tests start share the cache.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".cache" / "jax"))
+os.environ.setdefault("BAYESBANDIT_CACHE", "")
 os.environ.setdefault("MPLBACKEND", "agg")
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _room_for_compiled_code(request):
+    """Linux allows a process 65,530 memory maps, and XLA aborts when its code has used them up."""
+    yield
+    maps = Path("/proc/self/maps")
+    if "slow" in request.keywords and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        for found in gc.get_objects():
+            if type(found) is Jitted:
+                found._executables.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="module")

@@ -369,7 +369,10 @@ class Vector(Encoding):
 
     def read(self, table: InputTable, columns: Any) -> tuple[np.ndarray, list[Any]]:
         if not isinstance(columns, list | tuple):
-            return super().read(table, columns)
+            first = table.cells(columns).head(1).tolist()
+            listed = any(np.ndim(x) or str(x).lstrip().startswith(("[", "(")) for x in first)
+            if listed or self.space.size > 1:
+                return super().read(table, columns)
         numbers = cells.numbers(table, columns, (self.space.size,))
         points, codes = np.unique(numbers, axis=0, return_inverse=True)
         return codes, [*points]

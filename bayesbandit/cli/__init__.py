@@ -1,16 +1,19 @@
 """The `bayesbandit` command."""
 
+import io
 import os
+import re
 import sys
 import warnings
-from pathlib import Path
+from contextlib import redirect_stderr
 from typing import Any
 
-import jax
 import typer
 
 from bayesbandit.cli import analyze, route, serve, simulate, store, study
 from bayesbandit.core.errors import DataError, ModelError, SolverError
+
+_PASSWORD = re.compile(r"(://[^:/\s]*:)(?!password@host)\S+(?=@)|(password=)\S+")
 
 app = typer.Typer(
     help="Bayesian sequential decisions from ordinary NumPyro models.",
@@ -30,16 +33,28 @@ app.add_typer(store.app, name="store")
 def main() -> None:
     """Run a command. Bad input ends in one line on standard error, and the status 1."""
     os.environ.setdefault("MPLBACKEND", "agg")
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "bayesbandit")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     warnings.formatwarning = _warning_line
+    secret = any(map(_PASSWORD.search, sys.argv))
     try:
-        app()
+        with redirect_stderr(_Discreet(sys.stderr) if secret else sys.stderr):
+            app()
     except (DataError, ModelError, SolverError, OSError) as error:
-        print("error:", *str(error).split(), file=sys.stderr)
+        print("error:", *_hidden(str(error)).split(), file=sys.stderr)
         sys.exit(1)
+
+
+class _Discreet(io.TextIOBase):
+    """Leaves out passwords, since a usage error quotes the arguments."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(_hidden(text))
+
+
+def _hidden(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
 
 
 def _warning_line(message: Any, *_: Any, **__: Any) -> str:

@@ -116,8 +116,12 @@ def analyze(
         files.append(output.save(bb.plots.intervals(shown), out, "posterior"))
     if netcdf is not None:
         netcdf.parent.mkdir(parents=True, exist_ok=True)
-        agent.posterior.to_arviz(seed=seed).to_netcdf(str(netcdf))
-        files.append(str(netcdf))
+        exported = agent.posterior.to_arviz(seed=seed)
+        members = exported if isinstance(exported, dict) else {None: exported}
+        for place, data in enumerate(members.values(), 1):  # A mixture has a file for each model.
+            file = netcdf if None in members else netcdf.with_stem(f"{netcdf.stem}-{place}")
+            data.to_netcdf(str(file))
+            files.append(str(file))
     if report is not None:
         agent.report(report, control)
         files.append(str(report))

@@ -14,7 +14,6 @@ from bayesbandit.cli.simulate import Policies, chosen_policies
 from bayesbandit.core.checks import check_number
 from bayesbandit.core.lazy import nx
 from bayesbandit.data import match_labels
-from bayesbandit.data.flows import read_flow_costs
 from bayesbandit.studies import regret_table
 
 _MOST_ZONES = 400
@@ -46,6 +45,8 @@ def route(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Compare policies on one trip or many, with log-normal priors about the free-flow times."""
+    from bayesbandit.data.flows import read_flow_costs
+
     if (source is None, target is None) != (trips, trips):
         raise bb.DataError("Give --source and --target for one trip, or else --trips for many.")
     check_number("--spread", spread, 1e-6, 10)

@@ -58,4 +58,4 @@ def _list(json: bool) -> None:
         output.show_json(summaries)
         return
     for name, summary in summaries.items():
-        print(f"{name:<13}{summary}")
+        print(f"{name:<16}{summary}")

@@ -6,12 +6,16 @@ left to do the work. So such batches are cut into pieces that jaxlib runs in pla
 """
 
 import math
+import threading
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
+from jax._src.core import trace_state_clean
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+
+from bayesbandit.core.executables import compiled
 
 _IN_PLACE = 150_000
 """jaxlib shares out a batch of 200,000 operations or more."""
@@ -19,8 +23,46 @@ _WORK = {"cholesky": 1, "triangular_solve": 1, "lu": 1, "qr": 4, "eigh": 12, "sv
 """A bound on the operations for each entry of a matrix, over its longer side."""
 
 
+class Jitted:
+    """As `jax.jit`, for outermost functions, with the code kept on disk between processes.
+
+    Threads that want the same code at once wait for one to compile it.
+    """
+
+    def __init__(self, function: Callable[..., Any], static: int | None, **options: Any) -> None:
+        # Were unused arguments dropped, equal programs could take different ones.
+        self._plain = guarded_jit(function, static, keep_unused=True, **options)
+        self._static, self._options = static, options.get("compiler_options")
+        self._remade = partial(Jitted, function, static, **options)
+        self._executables: dict[Any, Any] = {}
+        self._lock, self.eval_shape = threading.Lock(), self._plain.eval_shape
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._remade, ()
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not trace_state_clean() or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return self._plain(*arguments)
+        traced = [*arguments]
+        fixed = None if self._static is None else traced.pop(self._static)
+        leaves, tree = jax.tree.flatten(traced)
+        form = fixed, tree, jax.config.jax_enable_x64, *map(jax.typeof, leaves)  # type: ignore[attr-defined]
+        if form not in self._executables:
+            with self._lock:
+                if form not in self._executables:
+                    self._executables[form] = compiled(self._plain.lower(*arguments), self._options)
+        return self._executables[form](*traced)
+
+
 def jit(function: Callable[..., Any], static_argnums: int | None = None, **options: Any) -> Any:
-    """As `jax.jit`. Use that inside traced code, where batching is still to come."""
+    """A `Jitted`. Inside traced code, where batching is still to come, use `jax.jit`."""
+    return Jitted(function, static_argnums, **options)
+
+
+def guarded_jit(
+    function: Callable[..., Any], static_argnums: int | None = None, **options: Any
+) -> Any:
+    """`jax.jit` with the guard alone, for calls in which every microsecond counts."""
 
     @wraps(function)
     def guarded(*arguments: Any) -> Any:

@@ -110,7 +110,7 @@ def _reruns(problem: Problem, rows: Row | None, key: jax.Array, runs: int, draws
     """Draws from independent runs of the agent's own inference, each from the prior."""
     posterior, found = problem.posterior, []
     start = problem.cache.jit("start", posterior.init)
-    some = problem.cache.jit(("draws", draws), lambda key, at: posterior.draws(key, at, draws))
+    some = problem.cache.jit(("reruns", draws), lambda key, at: posterior.draws(key, at, draws))
     for first, second, third in jax.random.split(key, (runs, 3)):
         state = start(first) if rows is None else posterior.absorb(second, start(first), rows)
         found.append(some(third, state))

@@ -106,8 +106,8 @@ def action_axes(problem: Problem) -> dict[str, int]:
         return {}
     probes, candidates = _probes(problem, model.actions.size), _candidates(model, model.parameters)
     axes = _passing(
-        lambda *x: _try_parameters(model, *x, _playing(model, x[2]), candidates),
-        probes,  # type: ignore[call-arg]
+        lambda *x: _try_parameters(model, *x, _playing(model, x[2]), candidates),  # type: ignore[call-arg]
+        probes,
     )
     return axes | _passing(lambda *probe: _try_derived(model, axes, *probe), probes)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import stats
+import scipy
 
 from bayesbandit.core.cache import per_problem
 from bayesbandit.core.compiling import jit
@@ -89,7 +89,8 @@ class Pointwise:
         if rounds.successes is None:
             return density, y
         chance, seen = np.minimum(np.exp(density, dtype=float), 1), rows.seen[name]
-        density = np.where(seen, stats.binom.logpmf(rounds.successes, rounds.count, chance), 0)
+        density = scipy.stats.binom.logpmf(rounds.successes, rounds.count, chance)
+        density = np.where(seen, density, 0)
         return density, {name: rng.binomial(rounds.count, chance)[:, seen]}
 
     def _over_entries(

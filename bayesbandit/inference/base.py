@@ -50,6 +50,11 @@ class Part(NamedTuple):
     outcomes: tuple[str, ...]
     factors: tuple[str, ...]
 
+    @property
+    def sites(self) -> set[str]:
+        """All of them."""
+        return {name for role in self for name in role}
+
 
 class NotProved(Exception):
     """Why a model could not be shown to have some structure."""
@@ -221,7 +226,7 @@ class Conjugate(Posterior):
         """At any point, evidence is likelihood times prior over posterior. That also gives the
         earlier rows' likelihood there."""
         point = self.centre(new)
-        likelihood = Likelihood(self.model, {name for role in self.part for name in role})
+        likelihood = Likelihood(self.model, self.part.sites)
         prior = self.log_prob(self.init(None), point)  # type: ignore[arg-type]
         earlier = before + self.log_prob(old, point) - prior
         return kept * earlier + likelihood.total(point, rows) + prior - self.log_prob(new, point)

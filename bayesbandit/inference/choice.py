@@ -9,7 +9,7 @@ from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.approximate.ensemble import Ensemble, Members
 from bayesbandit.inference.approximate.ep import EP, Propagation
 from bayesbandit.inference.approximate.laplace import AtMode, Laplace
-from bayesbandit.inference.base import NotProved, Part, Posterior, need
+from bayesbandit.inference.base import Cost, NotProved, Part, Posterior, need
 from bayesbandit.inference.collapsed.proof import conjugate_part
 from bayesbandit.inference.collapsed.smc import Collapsed
 from bayesbandit.inference.conjugate.families import exact, part_of, split
@@ -73,7 +73,7 @@ def choose(model: Model, request: Any, forgets: bool = False) -> tuple[Posterior
     if unproved:
         sampler = request if isinstance(request, SMC | NUTS) else SMC()
         posteriors.append(sampled(model, part_of(model, unproved), sampler))
-        if isinstance(sampler, NUTS) and posteriors[-1].name != "NUTS":
+        if isinstance(sampler, NUTS) and posteriors[-1].cost != Cost.REFIT:
             reasons.append("not by NUTS, which cannot weigh discrete values")
     posterior = posteriors[0] if len(posteriors) == 1 else Product(model, posteriors)
     return posterior, Inference(posterior.method == "conjugate", posterior.name, "; ".join(reasons))

@@ -39,7 +39,7 @@ class Weighing:
         self.posterior, self._admission, model = posterior, admission, posterior.model
         self.parts: tuple[Posterior, ...] = getattr(posterior, "parts", (posterior,))
         self._product = self.parts != (posterior,)
-        used = {name for x in self.parts for role in x.part for name in role}
+        used = {name for x in self.parts for name in x.part.sites}
         self._rest = Likelihood(model, {*model.sites} - used)
 
     def init(self, key: jax.Array, rows: int = 0) -> Weighed:

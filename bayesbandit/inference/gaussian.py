@@ -15,11 +15,12 @@ import numpy as np
 from jax.scipy.special import ndtri
 
 from bayesbandit.inference.base import Moments, Part, Posterior, Score, because, need
-from bayesbandit.inference.scores import ScoreLaw
+from bayesbandit.inference.scores import KnownMean, ScoreLaw
 from bayesbandit.modeling.forms import Form, analyse, tracked
 from bayesbandit.modeling.laws import GaussianLaw
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given, Values
+from bayesbandit.modeling.terms import as_sum
 from bayesbandit.numerics import samplers
 
 
@@ -143,9 +144,14 @@ class Gaussian(Posterior):
 
     def scores(self, key: jax.Array, state: Any, score: Score) -> ScoreLaw:
         form, sampled = self.score_form(score), super().scores(key, state, score)
-        if not form.linear and not form.log_affine:
+        if form.linear or form.log_affine:
+            return NormalScores(self, state, lambda w: score(self.values(w)), form, sampled)
+        if (found := as_sum(lambda w: score(self.values(w)), jnp.zeros(self.size))) is None:
             return sampled
-        return NormalScores(self, state, lambda w: score(self.values(w)), form, sampled)
+        laws = {name: NormalScores(self, state, *x, sampled) for name, x in found.terms.items()}
+        return KnownMean(
+            lambda: found.total(self.mean(state), {k: x.mean() for k, x in laws.items()}), sampled
+        )
 
 
 @dataclass(frozen=True)

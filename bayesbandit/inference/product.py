@@ -82,7 +82,10 @@ class Product(Posterior):
         # Where the scores are affine in a part, its means can stand in for it.
         curved = [each for each in used if not each[-1].affine] or used[:1]
         sampled = super().scores(key, state, score)
-        return KnownMean(alone(*curved[0]).mean, sampled) if len(curved) == 1 else sampled
+        if len(curved) > 1:
+            return sampled
+        law = alone(*curved[0])
+        return KnownMean(law.mean, sampled, "mean" in law.drawn)
 
     def troubles(self, state: Any) -> dict[str, jax.Array]:
         counts: dict[str, jax.Array] = {}

@@ -126,7 +126,7 @@ class Agent:
 
     def __repr__(self) -> str:
         now = self._journal.last
-        counts = f"{now.absorbed} outcomes, {now.pending} pending"
+        counts = f"{now.absorbed} outcome{'s' * (now.absorbed != 1)}, {now.pending} pending"
         return f"Agent({self.policy!r}, {self.problem.actions!r}, {counts})"
 
     def _repr_html_(self) -> str:

@@ -48,7 +48,7 @@ class Chooser:
         self._example, self._encoding = self.problem.traced.example, self.problem.actions.encoding
         self._contexts = Packing(self._example.context)
         self._many = jit(self._traced_many, static_argnums=3, compiler_options=COMPILER_OPTIONS)
-        self._choose = immediate(self._traced_choose)
+        self._choose = immediate(self._traced_choose, self.problem.posterior.cost <= Cost.FILTER)
         self._repeat = jit(self._traced_repeat, static_argnums=3, compiler_options=COMPILER_OPTIONS)
 
     @cached_property

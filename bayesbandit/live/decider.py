@@ -84,7 +84,7 @@ class Decider:
         (contexts, raws), method = users.each(), self.chooser.method(repeats)
         how = chosen[1].tolist(), chosen[2].tolist(), [method] * len(units), raws, groups, units
         rows: Any = enumerate(zip(actions, contexts, *how, strict=True), now.next_id)
-        draft.add_decisions([Decided(id, time, *x[:2], offered, name, *x[2:]) for id, x in rows])
+        draft.add_decisions([Decided(id, time, *x[:2], offered, name, *x[2:]) for id, x in rows])  # type: ignore[call-arg]
 
     def rehearse(self, now: AgentState) -> None:
         """Compile a choice and its propensity, for each form of request."""

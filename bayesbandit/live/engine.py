@@ -61,7 +61,8 @@ class Engine:
 
     def __init__(self, problem: Problem, policy: Policy) -> None:
         self.problem, self.learner, model = problem, Learner(problem, policy), problem.traced
-        self.name, self._learn = type(policy).__name__, immediate(self._traced_learn)
+        self.name = type(policy).__name__
+        self._learn = immediate(self._traced_learn, problem.posterior.cost <= Cost.FILTER)
         self._check, self._remember = (
             jit(function, compiler_options=COMPILER_OPTIONS)
             for function in (self._traced_check, self.learner.remember)
@@ -165,10 +166,12 @@ class Engine:
             return self.learn_batch(
                 lesson, (batch or self.stack(outcomes))._replace(counts=counts), None, memos
             )
+        troubles: list[str] = []
         for outcome, weight, count in zip(outcomes, lesson.weights, counts, strict=True):
-            learnt = self.learn(lesson._replace(weights=weight), outcome, count)
-            lesson = lesson._replace(known=learnt.known, fade=None)
-        return learnt
+            known, met, _ = self.learn(lesson._replace(weights=weight), outcome, count)
+            lesson = lesson._replace(known=known, place=lesson.place + 1, fade=None)
+            troubles += met
+        return Learnt(lesson.known, [*dict.fromkeys(troubles)])
 
     def learn_batch(
         self, lesson: Lesson, batch: Batch, where: Callable[[int], str] | None, memos: Any = None

@@ -103,7 +103,8 @@ class Follower:
             self._waiting.add(seq, amended)
         if not learnt:
             return after
-        if self.problem.posterior.reversible and not self.engine.learner.has_memory:
+        reversible = self.problem.posterior.reversible and not self.engine.learner.has_memory
+        if reversible and not any(map(_swamped, learnt)):
             for amended in learnt:
                 dated = outcome_date(self.problem, after, amended.old)
                 weight = ageing(self.problem, after.date, dated).weights
@@ -329,3 +330,12 @@ def grouped(events: Iterator[Event]) -> Iterator[list[Event]]:
 
 def _holds(cached: _Cached | None, source: Knowledge, settings: Any) -> bool:
     return cached is not None and cached.source is source and cached.settings == settings
+
+
+def _swamped(amended: Amended) -> bool:
+    """Whether the old outcome is so large that taking it from a sum would leave its rounding."""
+    old, new = (
+        max(np.nan_to_num(np.abs(np.asarray(x, float))).max(initial=0) for x in outcome.y.values())
+        for outcome in (amended.old, amended.new)
+    )
+    return bool(old > 1e6 * (new or 1))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesbandit.core.errors import DataError
 from bayesbandit.live.agent import Agent
 from bayesbandit.live.decision import Decision
 from bayesbandit.live.selecting import Ask
@@ -77,7 +78,13 @@ def reader(agent: Agent) -> Agent:
 
 def select_each(agent: Agent, requests: list[tuple[Any, Any, Any, Any]]) -> list[Decision]:
     """As a `select` for each context, available, trip and unit, in one write."""
-    return agent._select([Ask.of(agent.problem, *request) for request in requests])
+    asks = []
+    for place, request in enumerate(requests):
+        try:
+            asks.append(Ask.of(agent.problem, *request))
+        except DataError as error:
+            raise DataError(f"Request {place}: " * (len(requests) > 1) + str(error)) from None
+    return agent._select(asks)
 
 
 def observe_each(agent: Agent, ids: list[int], y: list[Any], contexts: Any, amend: bool) -> None:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.core.compiling import jit
+from bayesbandit.core.compiling import guarded_jit, jit
 from bayesbandit.numerics.batching import COMPILER_OPTIONS, stored
 
 
@@ -49,14 +49,17 @@ class Packing:
         return jax.tree.unflatten(self._tree, leaves)
 
 
-def immediate(function: Callable[..., Any]) -> Any:
+def immediate(function: Callable[..., Any], cheap: bool = True) -> Any:
     """`function` compiled for a caller who reads the result at once.
 
     On a CPU, XLA hands all but the tiniest programs to another thread, and waking that one and
     then the caller takes several times as long as a decision. A program with a callback runs in
     the caller's thread, so this adds one that is never reached. JAX's compilation cache cannot
-    hold such a program, and those who have turned it on get the plain one.
+    hold such a program, and those who have turned it on get the plain one. So does work that is
+    not `cheap`, where compiling costs more than all the waking.
     """
+    if not cheap:
+        return jit(function, compiler_options=COMPILER_OPTIONS)
 
     @wraps(function)
     def traced(*arguments: Any) -> Any:
@@ -68,7 +71,7 @@ def immediate(function: Callable[..., Any]) -> Any:
         last = jax.lax.cond(stored(jnp.array(False)), unreached, lambda x: x, last)
         return jax.tree.unflatten(tree, [*others, last])
 
-    return jit(traced, compiler_options=COMPILER_OPTIONS)
+    return guarded_jit(traced, compiler_options=COMPILER_OPTIONS)
 
 
 def as_words(data: bytes) -> np.ndarray:

@@ -97,10 +97,10 @@ class PosteriorView:
         check_number("level", level, 0.01, 0.9999)
         if actions is not None:
             return self._rewards_of(actions, context, level)
-        self.problem.rewards.require_scores("A table by entry")
+        (problem := self.problem).rewards.require_scores("A table by entry")
 
         def summarise(belief: Any, context: Any, request: Any, tail: Any) -> tuple[Any, ...]:
-            law = self._turn(belief, context, request).law(as_key(seed_words(0)))
+            law = _turn(problem, belief, context, request).law(as_key(seed_words(0)))
             ends = jax.vmap(law.upper)(jnp.array([1 - tail, tail]))
             return (law.mean(), law.std(), *ends), "mean" in law.drawn, "spread" in law.drawn
 
@@ -126,9 +126,10 @@ class PosteriorView:
 
     def predict(self, contexts: Any, *, available: Any = None) -> "pd.DataFrame":
         """The posterior mean of each score, with a row for each row of a DataFrame of contexts."""
+        problem = self.problem
 
         def mean(belief: Any, context: Any, request: Any) -> jax.Array:
-            return self._turn(belief, context, request).law(as_key(seed_words(0))).mean()
+            return _turn(problem, belief, context, request).law(as_key(seed_words(0))).mean()
 
         users, (labels, request) = self._users(contexts), self._request(available)
         means = self._over_users("predict", mean, users, 129 * len(labels), request)
@@ -251,12 +252,15 @@ class PosteriorView:
                 "actions= lists some arms, slates, routes or points. For items, use available=."
             )
         encoded, tail = np.array([*map(problem.actions.encode, actions)]), (1 - level) / 2
+        if encoding.one_arm:
+            return self.rewards(context, level=level).iloc[encoded]
+        count = self._at_once(_DRAWS_AT_ONCE * 4)
 
         def summarise(belief: Any, context: Any, encoded: Any, tail: Any) -> Any:
             key = as_key(seed_words(0))
             law = Turn(problem, belief, 1, context).law_of(key, encoded)
             if "spread" in law.drawn:  # A policy's few draws would not do.
-                draws = problem.posterior.draws(key, belief, self._at_once(_DRAWS_AT_ONCE * 4))
+                draws = problem.posterior.draws(key, belief, count)
                 scores = jax.vmap(lambda x: problem.rewards.scores(x, context, 1, encoded))(draws)
                 sampled = SampledScores(lambda: (scores, None))
                 law = sampled if "mean" in law.drawn else KnownMean(law.mean, sampled)
@@ -277,12 +281,13 @@ class PosteriorView:
         self, name: str, of_scores: Any, context: Any, available: Any, seed: int
     ) -> np.ndarray:
         """The posterior mean of a function of the available arms' scores."""
+        problem = self.problem
 
         def mean(turn: Turn, key: jax.Array, scores: jax.Array) -> jax.Array:
             return jax.vmap(lambda x: of_scores(turn.restrict(x)))(scores).mean(0)
 
         def for_user(belief: Any, numbered: Any, request: Any, words: Any) -> jax.Array:
-            turn = self._turn(belief, numbered[1], request)
+            turn = _turn(problem, belief, numbered[1], request)
             key = jax.random.fold_in(as_key(words), numbered[0])
             return mean(turn, key, turn.draws(key, _DRAWS_FOR_USER))
 
@@ -323,7 +328,7 @@ class PosteriorView:
 
         def some(belief: Any, words: jax.Array, place: Any, context: Any, request: Any) -> Any:
             first, second = jax.random.split(jax.random.fold_in(as_key(words), place))
-            turn = self._turn(belief, context, request)
+            turn = _turn(problem, belief, context, request)
             if problem.rewards.search:
                 return reduce(turn, second, problem.posterior.draws(first, belief, size))
             return reduce(turn, second, turn.draws(first, size))
@@ -368,11 +373,6 @@ class PosteriorView:
         mask = encoding.mask(available, self._now().retired)
         return encoding.offered(mask)[0], as_words(encoding.pack(mask))
 
-    def _turn(self, belief: Any, context: Any, request: Any) -> Turn:
-        actions = self.problem.actions
-        request = actions.encoding.unpack(request)._replace(warm=actions.cold_start())
-        return Turn(self.problem, belief, 1, context, *request)
-
     def _drawn_size(self) -> int:
         model = self.problem.traced
         return 1 if model.contexts.sparse else model.size(model.parameters)
@@ -393,6 +393,12 @@ class PosteriorView:
 
     def _by_site(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {name: values[name] for name in self.problem.traced.sites if name in values}
+
+
+def _turn(problem: Problem, belief: Any, context: Any, request: Any) -> Turn:
+    """Compiled functions outlive an agent, so they hold its problem and never its view."""
+    request = problem.actions.encoding.unpack(request)._replace(warm=problem.actions.cold_start())
+    return Turn(problem, belief, 1, context, *request)
 
 
 def shortfalls(scores: jax.Array) -> jax.Array:

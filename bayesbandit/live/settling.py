@@ -44,7 +44,7 @@ def settle_all(
     add: Any
     for kind, add in ((Amended, draft.add_amendments), (Outcome, draft.add_outcomes)):
         if some := [x for x in new if isinstance(x, kind)]:
-            add(some, lambda i, some=some: f"The outcome for id {some[i].id}")  # type: ignore[operator]
+            add(some, lambda i, some=some: f"The outcome for id {some[i].id}")
 
 
 def outcome_of(
@@ -71,7 +71,7 @@ def _change(
     if not amend:
         how = "has expired" if earlier.source == "expire" else "is already settled"
         raise AlreadySettled(
-            f"Decision {id} {how}, with another outcome. To correct it, set `amend`."
+            f"Decision {id} {how}, with another outcome. If this one is the latest, set `amend`."
         )
     new = earlier._replace(y=outcome.y, context=outcome.context, raw=outcome.raw)
     return Amended(earlier.id, time, earlier, new)

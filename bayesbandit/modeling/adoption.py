@@ -21,6 +21,7 @@ from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.mistakes import explain
 from bayesbandit.modeling.primitives import PER_ROUND
 from bayesbandit.modeling.program import innermost
+from bayesbandit.modeling.recording import is_outcome
 from bayesbandit.numerics.batching import QUICKLY
 
 _ROWS = 5
@@ -116,7 +117,7 @@ class _OneRow(Messenger):
             msg["cond_indep_stack"] = [x for x in msg["cond_indep_stack"] if x.size > 1]
         if name == self._outcome:
             msg["name"] = "y"
-        elif name == "y" or name.startswith("y_"):  # Here such a name would mark an outcome.
+        elif is_outcome(name):  # Here such a name would mark an outcome.
             msg["name"] = f"_{name}"
         self._axes[msg["name"]] = axes
 

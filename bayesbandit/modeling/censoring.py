@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import constraints, transforms
 
 from bayesbandit.core.errors import ModelError
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import Law, bounds
 from bayesbandit.modeling.tails import every_value, log_tails
 
 
@@ -126,12 +126,12 @@ class Censored(dist.Distribution):
     def _within(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """`x` if the base has some chance on each side, or else a harmless point; and which."""
         inner = self.base_dist.support
-        least, most = _ends(inner)
+        least, most = bounds(inner)
         cuts = ((x >= least) if inner.is_discrete else (x > least)) & (x < most)
         return jnp.where(cuts, x, inner.feasible_like(jnp.zeros(self.batch_shape))), cuts
 
     def _tails(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        (at, cuts), past = self._within(x), x >= _ends(self.base_dist.support)[1]
+        (at, cuts), past = self._within(x), x >= bounds(self.base_dist.support)[1]
         below, above = log_tails(self.base_dist, at)
         return (
             jnp.where(cuts, below, jnp.where(past, 0, -jnp.inf)),
@@ -157,12 +157,6 @@ _EXCESS: dict[tuple[type, ...], Callable[[Any, jax.Array], Any]] = {
 """E[X - mean; X > x], divided by the density at x."""
 
 
-def _ends(support: Any) -> tuple[Any, Any]:
-    if support is constraints.boolean:
-        return 0, 1
-    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
-
-
 class _Clipped(constraints.Constraint):
     """The values of `inner` between two bounds."""
 
@@ -174,7 +168,7 @@ class _Clipped(constraints.Constraint):
         return bool(self.inner.is_discrete)
 
     def __call__(self, x: Any) -> jax.Array:
-        low, high, (least, most) = self.at_lower(x), self.at_upper(x), _ends(self.inner)
+        low, high, (least, most) = self.at_lower(x), self.at_upper(x), bounds(self.inner)
         between = (low | (x > self.lower_bound)) & (high | (x < self.upper_bound))
         certain = (high & (self.upper_bound <= least)) | (low & (self.lower_bound >= most))
         return between & (self.inner(x) | certain)
@@ -186,7 +180,7 @@ class _Clipped(constraints.Constraint):
         return self._equal(x, self.upper_bound)
 
     def clip(self, x: jax.Array) -> jax.Array:
-        low, high = (jnp.where(jnp.isfinite(b), b, 0).astype(x.dtype) for b in _ends(self))
+        low, high = (jnp.where(jnp.isfinite(b), b, 0).astype(x.dtype) for b in bounds(self))
         return jnp.where(x < self.lower_bound, low, jnp.where(x > self.upper_bound, high, x))
 
     def feasible_like(self, prototype: Any) -> jax.Array:

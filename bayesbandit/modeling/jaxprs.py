@@ -13,7 +13,7 @@ ELEMENTWISE = frozenset(
     le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sqrt square sub tanh
     xor""".split()
 )
-CALLS = ("jit", "pjit")
+CALLS = ("jit",)
 _BODIES = dict.fromkeys((*CALLS, "remat2"), "jaxpr") | dict.fromkeys(
     ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
 )

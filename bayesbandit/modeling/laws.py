@@ -17,6 +17,15 @@ from bayesbandit.numerics.keys import portable
 
 _MAY_BE_INFINITE = ("low", "high", "lower", "upper", "df", "logits", "log_factor")
 
+BINARY = (dist.BernoulliProbs, dist.BernoulliLogits)
+
+
+def bounds(support: Any, low: Any = -np.inf, high: Any = np.inf) -> tuple[Any, Any]:
+    """The ends of a support, with `low` and `high` for those that it lacks."""
+    if support is dist.constraints.boolean:
+        return 0, 1
+    return getattr(support, "lower_bound", low), getattr(support, "upper_bound", high)
+
 
 class GaussianLaw(NamedTuple):
     """A value, or its logarithm if `log`, as `loc` plus a multiple of standard normal noise."""
@@ -118,7 +127,7 @@ class Law:
         """One draw, ignoring the mask."""
         if gaussian := self.gaussian():
             return gaussian.link(gaussian.coordinate(samplers.normal(key, self.shape)))
-        if self.family in (dist.BernoulliProbs, dist.BernoulliLogits):
+        if self.family in BINARY:
             return (samplers.uniform(key, self.shape) < self.base.probs).astype(int)
         if self.family is dist.Beta:
             return samplers.beta(key, *map(self.argument, ("concentration1", "concentration0")))

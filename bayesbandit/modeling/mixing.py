@@ -16,8 +16,9 @@ from numpyro.primitives import Messenger
 
 from bayesbandit.core.checks import reals
 from bayesbandit.core.errors import ModelError
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import BINARY, Law
 from bayesbandit.modeling.program import innermost
+from bayesbandit.modeling.recording import is_outcome
 
 WHICH = "model"
 """The site that holds the true member's place. A member's own sites are `member/site`."""
@@ -100,7 +101,7 @@ class _Member(Messenger):
         if msg["type"] != "sample":
             return
         name = msg["name"]
-        if (name == "y" or name.startswith("y_")) and msg["value"] is None:
+        if is_outcome(name) and msg["value"] is None:
             if msg["scale"] is not None:
                 raise ModelError("A member cannot scale its outcome. Use bb.Problem(..., power=).")
             law = self.laws[name] = Law.of(msg["fn"], msg["kwargs"].get("sample_shape", ()))
@@ -125,7 +126,7 @@ class _Switch(dist.Distribution):
         super().__init__(options[0].batch_shape, options[0].event_shape)
 
     @constraints.dependent_property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return self._support
 
     @property
@@ -138,7 +139,7 @@ class _Switch(dist.Distribution):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return _picked(self.which, [x.sample(key, sample_shape) for x in self.options])
 
-    def log_prob(self, value: Any) -> jax.Array:  # type: ignore[override]
+    def log_prob(self, value: Any) -> jax.Array:
         each = [jnp.where(x.support(value), x.log_prob(value), -jnp.inf) for x in self.options]
         return _picked(self.which, each)
 
@@ -151,7 +152,7 @@ def _either(name: str, which: jax.Array, laws: list[Law]) -> dist.Distribution:
             f"{name!r} must have one shape in all members, and be a count in all or none."
         )
     found: Any
-    if all(x.family in (dist.BernoulliProbs, dist.BernoulliLogits) for x in laws):
+    if all(x.family in BINARY for x in laws):
         found = dist.Bernoulli(_picked(which, [x.argument("probs") for x in laws]))
     elif all(normals) and len({x.log for x in filter(None, normals)}) == 1:
         found = _normal(which, normals)

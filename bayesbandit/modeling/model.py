@@ -13,7 +13,7 @@ from bayesbandit.actions.base import ActionSpace
 from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.contexts import Contexts
 from bayesbandit.modeling.forms import Form, analyse, tracked
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import BINARY, Law
 from bayesbandit.modeling.program import Given, Program, Values
 
 # Keys for the parts of `Given` among the sites' names, which cannot clash with any.
@@ -72,8 +72,7 @@ class Model:
     def binary(self) -> bool:
         """Whether all that a round shows is one Bernoulli outcome."""
         first, *others = (self.sites[name] for name in self.outcomes)
-        family = getattr(first.family, "__name__", "")
-        return not (others or first.shape) and family.startswith("Bernoulli")
+        return not (others or first.shape) and first.family in BINARY
 
     def law(self, name: str, values: Values, given: Given | None = None) -> Law:
         """A site's distribution. A parameter's needs no `given`."""

@@ -27,7 +27,7 @@ from bayesbandit.modeling.frozen import has_own_code, put_together
 from bayesbandit.modeling.jaxprs import fold_constants, with_own_constants
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.mistakes import WatchedIndex, explain
-from bayesbandit.modeling.recording import Recorder, Recording, Role
+from bayesbandit.modeling.recording import Recorder, Recording, Role, is_outcome
 
 Values = Mapping[str, jax.Array]
 _HANDLERS = threading.RLock()
@@ -181,10 +181,11 @@ def _caller(function: Callable[..., Any], contextual: bool, clocked: bool) -> Ca
     if not callable(function):
         raise ModelError(f"A model is a function of the action, not {type(function).__name__}.")
     signature = inspect.signature(innermost(function))
-    if any(name == "y" or name.startswith("y_") for name in signature.parameters):
+    if any(is_outcome(name) for name in signature.parameters):
         raise ModelError(
             "The model takes a parameter named y. Remove it, and any `obs=y`: a model describes "
-            "one round, and the library conditions it on the data."
+            "one round, and the library conditions it on the data. To keep a regression as it is, "
+            "wrap it with bb.from_numpyro."
         )
     for count in (2, 1) if contextual and clocked else (2,) if contextual else (1,):
         timed = clocked and takes_round(function, count)

@@ -132,7 +132,7 @@ class Recorder(Messenger):
             )
         if name in self.sites:
             raise ModelError(f"Two sites are named {name!r}. Give each its own name.")
-        outcome = name == "y" or name.startswith("y_")
+        outcome = is_outcome(name)
         if outcome and msg["value"] is not None and (kind == "sample" or name == "y"):
             raise ModelError(
                 f"The outcome {name!r} must be a sample site with no `obs`: write "
@@ -187,3 +187,8 @@ class Recorder(Messenger):
 
 def _changing() -> ModelError:
     return ModelError("The model's sites differ from one call to the next. Make it pure.")
+
+
+def is_outcome(name: str) -> bool:
+    """Whether a site's name marks it as something that a round shows."""
+    return name == "y" or name.startswith("y_")

@@ -4,7 +4,9 @@ Each element's draw depends only on the key, its place and its own parameters.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,8 +54,7 @@ def gamma(key: jax.Array, shape_parameter: ArrayLike) -> jax.Array:
 
 def beta(key: jax.Array, a: ArrayLike, b: ArrayLike) -> jax.Array:
     """A Beta(a, b) draw for each element of the broadcast shapes."""
-    value, log_boost = _boosted_gamma(key, jnp.stack(jnp.broadcast_arrays(a, b)))
-    return stored(value[0] / (value[0] + value[1] * jnp.exp(log_boost[1] - log_boost[0])))
+    return _beta(key, jnp.stack(jnp.broadcast_arrays(a, b)))
 
 
 def dirichlet(key: jax.Array, concentration: ArrayLike) -> jax.Array:
@@ -108,22 +109,40 @@ def _polynomial(coefficients: tuple[float, ...], x: jax.Array) -> jax.Array:
 @jax.jit
 def _boosted_gamma(key: jax.Array, shape: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """A gamma draw as `value * exp(log_boost)`, where only shapes under 1 have a boost."""
+    value, log_boost = _from_gammas(key, shape, lambda value, log_boost, _: (value, log_boost))
+    return value.reshape(jnp.shape(shape)), log_boost.reshape(jnp.shape(shape))
+
+
+@jax.jit
+def _beta(key: jax.Array, shapes: jax.Array) -> jax.Array:
+    def share(value: jax.Array, log_boost: jax.Array, along: int) -> jax.Array:
+        (a, b), (log_a, log_b) = (jnp.split(x, 2, along) for x in (value, log_boost))
+        return stored(a / (a + b * jnp.exp(log_b - log_a)))
+
+    return stored(_from_gammas(key, shapes, share)).reshape(shapes.shape[1:])
+
+
+def _from_gammas(key: jax.Array, shape: ArrayLike, finish: Callable[..., Any]) -> Any:
+    """`finish(value, log_boost, axis)` of a block's draws, whose flat elements lie on that axis."""
     shape = jnp.asarray(shape, jnp.promote_types(jnp.result_type(shape, float), jnp.float32))
-    value, log_boost = whole_block(_gamma_of_block)(*_words(key), shape.ravel())
-    return value.reshape(shape.shape), log_boost.reshape(shape.shape)
+
+    def of_block(high: jax.Array, low: jax.Array, shape: jax.Array) -> Any:
+        # Only the last axis is vectorised, so the longer one goes there.
+        along = int(shape.shape[1] > shape.shape[0])
+        found = _gammas(high, low, stored(jnp.moveaxis(shape, 1, along)), along)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, along, 1), finish(*found, along))
+
+    return whole_block(of_block)(*_words(key), shape.ravel())
 
 
-def _gamma_of_block(
-    high: jax.Array, low: jax.Array, shape: jax.Array
+def _gammas(
+    high: jax.Array, low: jax.Array, shape: jax.Array, along: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Marsaglia and Tsang's rejection method, on shapes of (runs, elements).
+    """Marsaglia and Tsang's rejection method. One axis of `shape` is the runs; the other, `along`.
 
     It finds a draw's relative distance from the mode in float32, which is several times as quick.
     That is right to about 1e-7 of the draw's spread, however large the shape.
     """
-    # Only the last axis is vectorised, so the longer one goes there.
-    along = int(shape.shape[1] > shape.shape[0])
-    shape = stored(jnp.moveaxis(shape, 1, along))
     high, low = jnp.expand_dims(high, along), jnp.expand_dims(low, along)
     d = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
     spread = jax.lax.rsqrt(d) / 3
@@ -155,4 +174,4 @@ def _gamma_of_block(
     t = z * spread
     value = jnp.where(jnp.abs(t) < _SMALL, d + d * (t * (3 + t * (3 + t))), d * (1 + t) ** 3)
     boost = jax.lax.cond(jnp.any(shape < 1), log_boost, lambda: jnp.zeros_like(d))
-    return jnp.moveaxis(value, along, 1), jnp.moveaxis(boost, along, 1)
+    return value, boost

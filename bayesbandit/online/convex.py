@@ -16,7 +16,7 @@ from bayesbandit.online.arguments import named
 from bayesbandit.online.costs import CostSequence
 from bayesbandit.online.descent import BanditGradientDescent, GradientDescent, Plays
 from bayesbandit.online.stretches import stretches
-from bayesbandit.simulation.results import RegretRecord, Tally, to_dataset
+from bayesbandit.simulation.results import RegretRecord, Totals, to_dataset
 
 Descent = GradientDescent | BanditGradientDescent
 
@@ -62,7 +62,7 @@ def minimize(
     return result.assign(comparator=("entry", best)).assign_coords(entry=np.arange(space.size))
 
 
-def _tally(plays: Plays, par: np.ndarray, runs: int, size: int, trajectories: bool) -> Tally:
+def _tally(plays: Plays, par: np.ndarray, runs: int, size: int, trajectories: bool) -> Totals:
     kept = RegretRecord(runs, trajectories)
     for rounds in stretches(len(par), runs * size):
         points, paid = zip(*islice(plays, len(rounds)), strict=True)

@@ -11,7 +11,7 @@ from bayesbandit.online.adversaries import Adversary, History, Table, as_adversa
 from bayesbandit.online.arguments import named
 from bayesbandit.online.experts import OnlineLearner
 from bayesbandit.online.stretches import stretches
-from bayesbandit.simulation.results import RegretRecord, Tally, to_dataset
+from bayesbandit.simulation.results import RegretRecord, Totals, to_dataset
 
 Stretches = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
 """Probabilities, plays and rewards, with rounds first and then runs."""
@@ -99,7 +99,7 @@ def _draw(chances: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return (reach <= uniforms[..., None] * reach[..., -1:]).sum(axis=-1)
 
 
-def _tally(record: Stretches, runs: int, arms: int, trajectories: bool) -> Tally:
+def _tally(record: Stretches, runs: int, arms: int, trajectories: bool) -> Totals:
     kept, behind = RegretRecord(runs, trajectories), np.zeros((1, 1, arms))
     for chances, plays, rewards in record:
         missed = rewards - (chances * rewards).sum(axis=-1, keepdims=True)

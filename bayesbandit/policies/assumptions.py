@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 
 from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.conjugate.beta import Beta
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import BINARY, Law, bounds
 from bayesbandit.modeling.program import Given
 from bayesbandit.numerics import samplers
 from bayesbandit.numerics.batching import run_once
@@ -154,11 +153,9 @@ def _coins(problem: Problem) -> BetaArms | str:
 
 
 def _is_coin(law: Law) -> bool:
-    return law.family in (dist.BernoulliProbs, dist.BernoulliLogits)
+    return law.family in BINARY
 
 
 def _ends(law: Law) -> tuple[jax.Array, jax.Array]:
-    support = law.base.support
-    ends = getattr(support, "lower_bound", -_FAR), getattr(support, "upper_bound", _FAR)
-    low, high = (0, 1) if support is dist.constraints.boolean else ends
+    low, high = bounds(law.base.support, -_FAR, _FAR)
     return jnp.maximum(jnp.asarray(low, float), -_FAR), jnp.minimum(jnp.asarray(high, float), _FAR)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from bayesbandit.actions.choices import Choice, leaders
 from bayesbandit.core.errors import ModelError
+from bayesbandit.modeling.rewards.limits import Limit
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem, check_problem
 
@@ -38,6 +39,10 @@ class Policy(ABC):
 
     uses_posterior: ClassVar[bool] = True
     """If not, simulations do not keep one."""
+
+    def held_to(self) -> tuple[Limit, ...]:
+        """The limits on expected costs that the policy keeps."""
+        return ()
 
     @property
     def remembers(self) -> bool:

@@ -1,6 +1,7 @@
 """A policy that keeps expected costs within limits, by mixing actions."""
 
 import copy
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from bayesbandit.actions.choices import Choice
 from bayesbandit.core.checks import check_number
 from bayesbandit.core.errors import ModelError
+from bayesbandit.modeling.laws import bounds
 from bayesbandit.modeling.rewards.limits import Limit, excesses, units
 from bayesbandit.numerics.mixtures import best_mixture
 from bayesbandit.policies.base import IndexPolicy, Policy, evenly
@@ -78,6 +80,9 @@ class Constrained(Policy):
     def identity(self) -> Any:
         return None if self.policy.identity() is None else self
 
+    def held_to(self) -> tuple[Limit, ...]:
+        return self.limits
+
     def check(self, problem: Problem) -> None:
         if not problem.actions.encoding.one_score:
             raise ModelError(
@@ -87,6 +92,12 @@ class Constrained(Policy):
         self.policy.check(problem)
         for limit in self.limits:
             problem.rewards.mean_of(limit.site)
+            low, high = _range(problem, limit.site)
+            if not low <= limit.bound <= high:
+                raise ModelError(
+                    f"The limit of {limit.bound:g} on {limit.site!r} is outside its range, "
+                    f"{low:g} to {high:g}. Give it in the site's own units, such as 0.2 for 20%."
+                )
 
     def init(self, problem: Problem, key: jax.Array) -> Any:  # type: ignore[override]
         return self.policy.started(key, problem)
@@ -129,3 +140,12 @@ class Constrained(Policy):
         return epsilon * uniform + (1 - epsilon) * best_mixture(
             keys[3], rewards, over, turn.allowed
         )
+
+
+def _range(problem: Problem, site: str) -> list[float]:
+    """The ends of a site's support, where they are constants."""
+    if site not in problem.traced.drawn:
+        return [-math.inf, math.inf]
+    ends = problem.traced.inspect(site, lambda law: bounds(law.base.support))
+    pairs = zip(ends, (-math.inf, math.inf), strict=True)
+    return [end if isinstance(end, int | float) else far for end, far in pairs]

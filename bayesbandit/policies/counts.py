@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from bayesbandit.numerics.sums import KahanSum
+from bayesbandit.numerics.trees import either
 from bayesbandit.policies.assumptions import require_plain_arms, require_unit_rewards
 from bayesbandit.policies.base import Feedback, Policy
 from bayesbandit.problem import Problem
@@ -26,7 +27,7 @@ class Counts(NamedTuple):
         """After one more."""
         played = jnp.arange(len(self.pulls)) == feedback.action
         added = self.rewards.add(feedback.reward)
-        rewards = jax.tree.map(lambda new, old: jnp.where(played, new, old), added, self.rewards)
+        rewards = either(played, added, self.rewards)
         return Counts(self.pulls + played, rewards)
 
     @property

@@ -11,6 +11,7 @@ from bayesbandit.actions.choices import Choice, leaders, random_true
 from bayesbandit.inference.gaussian import NormalScores
 from bayesbandit.inference.scores import ScoreLaw
 from bayesbandit.numerics import samplers
+from bayesbandit.numerics.trees import either
 from bayesbandit.policies.turn import Turn
 
 STARTS = 4
@@ -93,7 +94,7 @@ def _climb_ball(worth: Callable[[jax.Array], jax.Array], size: int) -> jax.Array
         trial = unit(z + length * unit(slope, jnp.finfo(z.dtype).tiny), 1)
         new = trial, *jax.value_and_grad(worth)(trial)
         better = new[1] > value
-        kept = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, (z, value, slope))
+        kept = either(better, new, (z, value, slope))
         return kept, length * jnp.where(better, 1.3, 0.4)
 
     centre = jnp.zeros(size)

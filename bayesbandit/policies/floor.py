@@ -11,7 +11,6 @@ from bayesbandit.core.checks import check_number
 from bayesbandit.core.errors import ModelError
 from bayesbandit.numerics import samplers
 from bayesbandit.policies.base import Feedback, Policy
-from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.turn import Turn
 from bayesbandit.problem import Problem
 
@@ -21,7 +20,7 @@ def check_floor(floor: Any, problem: Problem, policy: Policy) -> float:
     check_number("floor", floor, 0, 1)
     if floor and not problem.actions.encoding.one_arm:
         raise ModelError("A floor needs bb.Arms. To explore elsewhere, use bb.EpsilonGreedy.")
-    if floor and isinstance(policy, Constrained):
+    if floor and policy.held_to():
         raise ModelError(
             "A floor would break a Constrained policy's limits. Constrain bb.EpsilonGreedy, whose "
             "exploration counts towards them, or use floor=0."
@@ -37,7 +36,7 @@ def check_holdout(share: Any, problem: Problem, policy: Policy) -> float:
     check_number("holdout", share, 0, 0.99)
     if share and not problem.actions.encoding.one_score:
         raise ModelError("A holdout needs bb.Arms or bb.Candidates, to choose among uniformly.")
-    if share and isinstance(policy, Constrained):
+    if share and policy.held_to():
         raise ModelError("A holdout would break a Constrained policy's limits. Use holdout=0.")
     return float(share)
 

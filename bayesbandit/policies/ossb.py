@@ -13,6 +13,7 @@ from bayesbandit.core.errors import ModelError, SolverError
 from bayesbandit.numerics.allocation import linear_gaps, linear_rates
 from bayesbandit.numerics.batching import block_max, run_once
 from bayesbandit.numerics.divergences import bernoulli_kl, gaussian_kl
+from bayesbandit.numerics.trees import either
 from bayesbandit.policies.assumptions import require_plain_arms, require_unit_rewards, reward_range
 from bayesbandit.policies.base import Feedback, Policy, evenly
 from bayesbandit.policies.counts import Counts
@@ -152,7 +153,7 @@ class OSSB(Policy):
             inputs = stale, counts.pulls, counts.means
             found = jax.pure_callback(self._solve, shape, *inputs, vmap_method="broadcast_all")
             new = Solved(counts.pulls, found[0], found[1])
-            return jax.tree.map(lambda a, b: jnp.where(stale, a, b), new, solved)
+            return either(stale, new, solved)
 
         return jax.lax.cond(block_max(stale), solve, lambda: solved)
 
@@ -185,7 +186,7 @@ def _require_linear(problem: Problem, features: np.ndarray) -> None:
         values = model.example_values(model.example)
         return problem.rewards.scores({name: values[name] for name in model.parameters})
 
-    means = run_once(typical_means).astype(float)
+    means = problem.cache.get("typical means", lambda: run_once(typical_means)).astype(float)
     misfit = abs(means - features @ np.linalg.lstsq(features, means)[0])
     if misfit.max() > 1e-4 * abs(means).max():
         raise ModelError("The model's mean rewards are not linear in the features given to OSSB.")

@@ -136,11 +136,17 @@ def _keep_expiring(agent: Agent, y: Any, age: float | timedelta, ended: threadin
     seconds = age.total_seconds() if isinstance(age, timedelta) else age
 
     def repeat() -> None:
+        logger, failing = logging.getLogger("bayesbandit"), False
         while not ended.wait(min(max(seconds / 10, 0.1), 60)):
             try:
                 agent.expire(y, older_than=age)
+                if failing:
+                    logger.warning("Old decisions are being expired again.")
+                failing = False
             except errors.DataError as error:
-                logging.getLogger("bayesbandit").warning("Old decisions still wait: %s", error)
+                if not failing:
+                    logger.warning("Old decisions still wait: %s", error)
+                failing = True
 
     threading.Thread(target=repeat, name="expiry", daemon=True).start()
 
@@ -153,8 +159,14 @@ def _answering(status: int) -> Callable[..., Any]:
 
 
 async def _malformed(_: Request, error: Any) -> JSONResponse:
-    faults = [f"{'.'.join(map(str, x['loc']))}: {x['msg']}" for x in error.errors()[:5]]
+    faults = [_fault(**x) for x in error.errors()[:5]]
     return JSONResponse({"detail": _printable("; ".join(faults))}, 422)
+
+
+def _fault(type: str, loc: tuple[Any, ...], msg: str, **_: Any) -> str:
+    if type == "json_invalid":
+        return f"The body is not JSON, from character {loc[-1]}."
+    return f"{'.'.join(str(x) for x in loc if '[' not in str(x))}: {msg}"
 
 
 def _printable(text: str) -> str:

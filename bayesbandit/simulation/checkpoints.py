@@ -21,7 +21,7 @@ from bayesbandit.core.errors import BanditWarning, DataError
 from bayesbandit.data.files import FilePath, one_line, opening
 from bayesbandit.modeling.digests import digest
 from bayesbandit.simulation.job import Job
-from bayesbandit.simulation.results import Curve, Tally
+from bayesbandit.simulation.results import Curve, Totals
 
 FORMAT = 1
 _SETTINGS = "settings.json"
@@ -53,7 +53,7 @@ class Checkpoint:
             self.block = self._agree(ours, job)
             """The runs in each saved block."""
 
-    def load(self, name: str, first: int) -> Tally | None:
+    def load(self, name: str, first: int) -> Totals | None:
         """A block, if it was finished."""
         if not (path := self._path(name, first)).exists():
             return None
@@ -69,9 +69,9 @@ class Checkpoint:
             raise DataError(
                 f"{path} cannot be read ({one_line(error)}). Delete it, and its runs are redone."
             ) from None
-        return Tally(curves, dict.fromkeys(self._troubles, np.zeros(runs, int)) | per_run)
+        return Totals(curves, dict.fromkeys(self._troubles, np.zeros(runs, int)) | per_run)
 
-    def save(self, name: str, first: int, tally: Tally) -> None:
+    def save(self, name: str, first: int, tally: Totals) -> None:
         """Keep a finished block."""
         arrays: dict[str, Any] = {"runs": tally.curves["regret"].runs}
         for key, curve in tally.curves.items():

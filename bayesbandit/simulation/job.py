@@ -13,12 +13,11 @@ import numpy as np
 from bayesbandit.core.errors import ModelError, SolverError
 from bayesbandit.numerics.keys import seed_words
 from bayesbandit.policies.base import Policy
-from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.learner import FAILED
 from bayesbandit.problem import Problem
 from bayesbandit.simulation import sizes
-from bayesbandit.simulation.loop import Block, Compiled, Layout, Loop, draw_truth
-from bayesbandit.simulation.results import RegretRecord, Tally
+from bayesbandit.simulation.loop import Block, Layout, Loop, draw_truth, for_blocks
+from bayesbandit.simulation.results import RegretRecord, Totals
 from bayesbandit.simulation.rounding import narrowest
 from bayesbandit.simulation.stages import Stage
 from bayesbandit.simulation.world import FAULTS, World
@@ -77,7 +76,7 @@ class Job:
         for first in range(0, self.runs, self.layout.block):
             yield from ((name, first) for name in self.policies)
 
-    def run(self, name: str, first: int, report: Callable[[int], None] = lambda _: None) -> Tally:
+    def run(self, name: str, first: int, report: Callable[[int], None] = lambda _: None) -> Totals:
         """Simulate one block. `report` is told of run-rounds done, and may raise to stop."""
         with self.problem.precision():
             draw, block = self._draw, self._blocks[name]
@@ -107,15 +106,15 @@ class Job:
         return recorder.tally(**extras, clipped=flags["clipped"])
 
     @cached_property
-    def _draw(self) -> Compiled:
+    def _draw(self) -> Any:
         function = jax.vmap(partial(draw_truth, self._played), (None, None, 0))
         key = draw_truth, self._played.identity, self.layout.block
-        return self.problem.cache.get(key, lambda: Compiled(function))
+        return self.problem.cache.get(key, lambda: for_blocks(function))
 
     @cached_property
     def _blocks(self) -> dict[str, Block]:
         blocks = {}
-        own = {k: x.limits for k, x in self.policies.items() if isinstance(x, Constrained)}
+        own = {k: x.held_to() for k, x in self.policies.items() if x.held_to()}
         for name, policy in self.policies.items():
             limits = own.get(name, next(iter(own.values()), ()))
             with self.problem.precision():

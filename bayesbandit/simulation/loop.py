@@ -1,6 +1,5 @@
 """The rounds of one run, as traced functions, and their compiled forms for a block of runs."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -126,7 +125,7 @@ class Loop:
         if self.limits:
             most, over = run.within or self._within(truth, context, t)
             report["excess"] = over[:, encoding.position(choice.action)]
-            if isinstance(self.policy, Constrained):
+            if self.policy.held_to():
                 report["regret"] = most - encoding.total(optimum.scores, choice.action)
         if world.problem.actions.outcome_is_cost:
             report["least_cost"] = -optimum.reward
@@ -208,21 +207,16 @@ def _round_key(truth: Truth, t: Any) -> jax.Array:
     return jax.random.fold_in(as_key(truth.words), t)
 
 
-class Compiled:
-    """A function that is compiled once, though several threads may want it at the same time."""
+def for_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of a block of runs, compiled."""
+    jitted = jit(function, compiler_options=COMPILER_OPTIONS)
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._lock = function, threading.Lock()
-        self._executable: Callable[..., Any] | None = None
+    def call(*arguments: Any) -> Any:
+        # A GPU would otherwise multiply matrices with three digits.
+        with jax.default_matmul_precision("highest"):
+            return jitted(*arguments)
 
-    def __call__(self, *arguments: Any) -> Any:
-        with self._lock:
-            if self._executable is None:
-                jitted = jit(self._function, compiler_options=COMPILER_OPTIONS)
-                # A GPU would otherwise multiply matrices with three digits.
-                with jax.default_matmul_precision("highest"):
-                    self._executable = jitted.lower(*arguments).compile()
-        return self._executable(*arguments)
+    return call
 
 
 class Block:
@@ -230,9 +224,9 @@ class Block:
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        self.start = Compiled(lambda *args: strong(jax.vmap(loop.start, (None, 0))(*args)))
-        self.advance = Compiled(self._advance)
-        self.finish = Compiled(jax.vmap(self._finish, (None, 0, 0, None)))
+        self.start = for_blocks(lambda *args: strong(jax.vmap(loop.start, (None, 0))(*args)))
+        self.advance = for_blocks(self._advance)
+        self.finish = for_blocks(jax.vmap(self._finish, (None, 0, 0, None)))
         width = loop.world.model.example.action.size if loop.layout.trajectories else 1
         self.most_rounds = max(1, MOST_ROUNDS_AT_ONCE // width)
 

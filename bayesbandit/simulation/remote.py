@@ -14,7 +14,7 @@ from bayesbandit.core import IMPORTED_IN
 from bayesbandit.core.errors import ModelError
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.job import Job
-from bayesbandit.simulation.results import Tally
+from bayesbandit.simulation.results import Totals
 
 _UNPACKING, _TALKING = threading.Lock(), threading.Lock()
 
@@ -36,7 +36,7 @@ def pack(job: Job) -> bytes:
     return pickle.dumps((packed, rest))
 
 
-def work(packed: bytes, name: str, first: int) -> Tally:
+def work(packed: bytes, name: str, first: int) -> Totals:
     """Simulate one block of a packed job."""
     if os.getpid() != IMPORTED_IN:
         return _delegate(packed, name, first)
@@ -57,7 +57,7 @@ def _problem(packed: bytes) -> Problem:
     return pickle.loads(packed)
 
 
-def _delegate(*task: object) -> Tally:
+def _delegate(*task: object) -> Totals:
     """A fork loses JAX's threads and would wait for them for ever, so a fresh process works."""
     with _TALKING:
         line = _fresh_process(os.getpid())[0]
@@ -91,7 +91,7 @@ def serve(descriptor: int) -> None:
         while True:
             task = line.recv()
             try:
-                answer: Tally | Exception = work(*task)
+                answer: Totals | Exception = work(*task)
             except Exception as error:
                 answer = error
             line.send(answer)

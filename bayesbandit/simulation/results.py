@@ -47,7 +47,7 @@ class Curve(NamedTuple):
         return np.sqrt(self.squares / (self.runs - 1) / self.runs)
 
 
-class Tally(NamedTuple):
+class Totals(NamedTuple):
     """What some runs of one policy gave."""
 
     curves: dict[str, Curve]
@@ -84,13 +84,13 @@ class RegretRecord:
             full = np.broadcast_to(x, (len(x), self._runs, *x.shape[2:]))
             self._kept.setdefault(name, []).append(full.swapaxes(0, 1).copy())
 
-    def tally(self, **per_run: np.ndarray) -> Tally:
+    def tally(self, **per_run: np.ndarray) -> Totals:
         """All the rounds so far."""
         kept = {name: np.concatenate(parts, 1) for name, parts in self._kept.items()}
         curves = {name: Curve.chain(parts) for name, parts in self._curves.items()}
         if "excess" in self._totals:
             kept["total_violation"] = np.maximum(self._totals["excess"], 0).sum(1)
-        return Tally(curves, {"total_regret": self._totals["regret"]} | kept | per_run)
+        return Totals(curves, {"total_regret": self._totals["regret"]} | kept | per_run)
 
     def _running(self, name: str, values: np.ndarray) -> np.ndarray:
         """Totals so far, summed in one order however the rounds were split."""
@@ -108,7 +108,7 @@ class Pooled:
         self._curves: dict[str, Curve] = {}
         self._per_run: dict[str, np.ndarray] = {}
 
-    def add(self, tally: Tally) -> None:
+    def add(self, tally: Totals) -> None:
         """Put a block's runs after those so far."""
         start, self._filled = self._filled, self._filled + tally.curves["regret"].runs
         for name, curve in tally.curves.items():
@@ -118,13 +118,13 @@ class Pooled:
                 self._per_run[name] = np.empty((self._runs, *values.shape[1:]), values.dtype)
             self._per_run[name][start : self._filled] = values
 
-    def tally(self) -> Tally:
+    def tally(self) -> Totals:
         """All the runs, once every block has been added."""
-        return Tally(self._curves, self._per_run)
+        return Totals(self._curves, self._per_run)
 
 
 def to_dataset(
-    tallies: Mapping[str, Tally],
+    tallies: Mapping[str, Totals],
     attrs: Mapping[str, Any],
     extra_dims: Mapping[str, tuple[str, ...]] | None = None,
 ) -> "xr.Dataset":

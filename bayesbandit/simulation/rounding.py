@@ -14,10 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.core.compiling import jit
 from bayesbandit.core.errors import ModelError
 from bayesbandit.core.precision import in_float64
 from bayesbandit.modeling.program import Given
-from bayesbandit.numerics.batching import run_once
+from bayesbandit.numerics.batching import QUICKLY
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.world import World
@@ -36,13 +37,8 @@ def narrowest(problem: Problem, truth: Any, params: Any, horizon: int) -> Proble
     with problem.precision():
         world = World(problem, truth, params)
     fits = problem.actions.fits_float32 and problem.posterior.fits_float32
-    if (
-        horizon > MOST_ROUNDS
-        or in_float64()
-        or not fits
-        or problem.rewards.search
-        or world.rewards.search
-    ):
+    searched = problem.rewards.search or world.rewards.search
+    if horizon > MOST_ROUNDS or in_float64() or not fits or searched:
         return problem
     if (narrow := problem.in_float32) is None:
         return problem
@@ -80,8 +76,8 @@ class _Trial:
 
     def __init__(self, wide: Any, narrow: Any, fixed: set[str]) -> None:
         self._wide, self._narrow, self._fixed = wide, narrow, fixed
-        self._exact = jax.vmap(self._draw, (None, None, 0, 0, 0))
-        self._rough = jax.vmap(partial(self._measure, narrow))
+        self._exact = jit(jax.vmap(self._draw, (None, None, 0, 0, 0)), compiler_options=QUICKLY)
+        self._rough = jit(jax.vmap(partial(self._measure, narrow)), compiler_options=QUICKLY)
 
     def errors(self, fixed: Mapping[str, Any], horizon: int) -> tuple[float, float]:
         """The typical errors of log densities, and of rewards as a share of their spread."""
@@ -92,9 +88,11 @@ class _Trial:
             examples = model.actions.examples()
             actions = examples[rng.integers(len(examples), size=(count, _ACTIONS))]
             places = np.arange(count)
-            drawn, exact = run_once(self._exact, fixed, seed_words(0), places, actions, rounds)
+            drawn, exact = jax.device_get(
+                self._exact(fixed, seed_words(0), places, actions, rounds)
+            )
         with self._narrow.problem.precision(), np.errstate(all="ignore"):
-            densities, rewards = run_once(self._rough, *drawn, actions)
+            densities, rewards = jax.device_get(self._rough(*drawn, actions))
             nats = max(_typical(x - exact[0][name]) for name, x in densities.items())
             error, spread = _typical(rewards - exact[1]), _typical(np.ptp(exact[1], axis=1))
         return nats, error and (error / spread if spread else math.inf)

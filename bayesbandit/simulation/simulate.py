@@ -10,7 +10,6 @@ from bayesbandit.core.errors import BanditWarning, InferenceWarning, ModelError
 from bayesbandit.core.lazy import xr
 from bayesbandit.data.files import FilePath
 from bayesbandit.policies.base import Policy, check_policy
-from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.learner import CLIPPED
 from bayesbandit.problem import Problem, check_problem
 from bayesbandit.simulation import sizes, workers
@@ -123,7 +122,7 @@ def planned(
             )
 
     # Only the rewards are checked in float32, and not what a limit bounds.
-    limited = any(isinstance(policy, Constrained) for policy in named.values())
+    limited = any(policy.held_to() for policy in named.values())
     return job, job if limited else job.narrowed()
 
 

@@ -33,7 +33,7 @@ class Stage(World):
         pairs = zip(self._worlds, fixed["each"], strict=True)
         return {**fixed, "each": [world.draw_parameters(key, own) for world, own in pairs]}
 
-    def optimum(self, key: jax.Array, parameters: Any, *rest: Any) -> Any:  # type: ignore[override]
+    def optimum(self, key: jax.Array, parameters: Any, *rest: Any) -> Any:
         return self._switch(parameters, lambda world, own: world.optimum(key, own, *rest))
 
     def play(self, key: jax.Array, parameters: Any, given: Given) -> Any:

@@ -68,7 +68,7 @@ class LabelledTable:
             columns = {name: name for name in needed}
         elif isinstance(self._table, pd.DataFrame):
             needed = [name for name in self._table.columns if name != self._label]
-            columns = dict.fromkeys(contexts.specs, needed)  # type: ignore[arg-type]
+            columns = dict.fromkeys(contexts.specs, needed)
         else:
             raise ModelError("For contexts that are plain vectors, give the table as a DataFrame.")
         try:

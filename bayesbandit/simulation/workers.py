@@ -15,7 +15,7 @@ from bayesbandit.problem import MOST_BYTES
 from bayesbandit.simulation import remote, sizes
 from bayesbandit.simulation.checkpoints import Checkpoint
 from bayesbandit.simulation.job import Job
-from bayesbandit.simulation.results import Pooled, Tally
+from bayesbandit.simulation.results import Pooled, Totals
 
 _MOST_IN_FLIGHT = 1024
 
@@ -23,7 +23,7 @@ Task = tuple[str, int]
 
 
 class _Workers(NamedTuple):
-    submit: Callable[[Task], futures.Future[Tally]]
+    submit: Callable[[Task], futures.Future[Totals]]
     room: int
     """The most blocks that may be out, or back and waiting for earlier ones."""
     report: bool
@@ -38,7 +38,9 @@ def check_executor(executor: Any) -> None:
         )
 
 
-def run(job: Job, executor: Any, checkpoint: Checkpoint | None, progress: bool) -> dict[str, Tally]:
+def run(
+    job: Job, executor: Any, checkpoint: Checkpoint | None, progress: bool
+) -> dict[str, Totals]:
     """Each policy's tally. Blocks are pooled in order, whichever finishes first."""
     with showing("Simulating", len(job.policies) * job.runs * job.horizon, progress) as advance:
         queue = _Queue(job, checkpoint, advance)
@@ -65,13 +67,13 @@ class _Queue:
         self._pooled = {name: Pooled(job.runs) for name in job.policies}
         self._coming = job.tasks()
         self._begun: deque[Task] = deque()
-        self._back: dict[Task, Tally] = {}
+        self._back: dict[Task, Totals] = {}
 
-    def tallies(self) -> dict[str, Tally]:
+    def tallies(self) -> dict[str, Totals]:
         return {name: pooled.tally() for name, pooled in self._pooled.items()}
 
     def drain(self, workers: _Workers) -> None:
-        out: dict[futures.Future[Tally], Task] = {}
+        out: dict[futures.Future[Totals], Task] = {}
         try:
             out.update((workers.submit(t), t) for t in self._begun if t not in self._back)
             while True:
@@ -94,7 +96,7 @@ class _Queue:
             for future in out:
                 future.cancel()
 
-    def _receive(self, task: Task, tally: Tally, counted: bool) -> None:
+    def _receive(self, task: Task, tally: Totals, counted: bool) -> None:
         if not counted:
             self._advance(tally.curves["regret"].runs * self._job.horizon)
         self._back[task] = tally

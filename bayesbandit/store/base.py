@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from bayesbandit.core.errors import StoreError
 
 KINDS = "setup decision outcome amendment table retired window note items".split()
+SNAPSHOTS_KEPT = 4
 ROWS_AT_ONCE = 1000
 
 

@@ -40,8 +40,8 @@ class Connection:
         stray = not re.fullmatch(r"([^@/]*@)?[^@]*", address)
         if options is None or stray or not re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
             raise StoreError(
-                "The store's URL is not like postgresql://user:password@host:5432/database. In a "
-                "password, write @ as %40, / as %2F and % as %25."
+                "The store's URL is not like postgresql://user:password@host:5432/database, or has "
+                "an unknown option after ?. In a password, write @ as %40, / as %2F and % as %25."
             )
         self._options: Any = _PATIENCE | options | {"client_encoding": "utf8"}
         port = f":{options['port']}" if "port" in options else ""

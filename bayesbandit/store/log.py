@@ -89,9 +89,9 @@ class EventLog:
         """The decisions that have no outcome, and were made by a time, oldest first."""
         return [*map(self._event, self.store.pending(latest))]
 
-    def records(self, after: int = 0) -> Iterable[Record]:
+    def records(self, after: int = 0, most: int | None = None) -> Iterable[Record]:
         """The events after the first `after`, as plain values."""
-        return map(_plain, self.store.since(after))
+        return map(_plain, self.store.since(after, most))
 
     def copied(self) -> list[Record]:
         """The records, with no hold on any earlier problem."""

@@ -11,11 +11,10 @@ from typing import Any
 
 from bayesbandit.core.checks import check_name
 from bayesbandit.core.errors import NoSuchStore, StoreError
-from bayesbandit.store.base import ROWS_AT_ONCE, Database, Record, to_json
+from bayesbandit.store.base import ROWS_AT_ONCE, SNAPSHOTS_KEPT, Database, Record, to_json
 from bayesbandit.store.connection import Connection, Lost
 
 VERSION = 2
-_SNAPSHOTS_KEPT = 4
 
 _SCHEMA = """
 CREATE TABLE bayesbandit_experiments (
@@ -162,7 +161,7 @@ class PostgresStore(Database):
                 WHERE experiment = %(experiment)s AND seq = %(seq)s
                 ON CONFLICT (experiment, key) DO UPDATE SET (seq, log_crc, crc, arrays) =
                     (excluded.seq, excluded.log_crc, excluded.crc, excluded.arrays)""",
-                values | {"crc": zlib.crc32(data), "others": _SNAPSHOTS_KEPT - 1},
+                values | {"crc": zlib.crc32(data), "others": SNAPSHOTS_KEPT - 1},
             )
             return True
         return False

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from bayesbandit.core.errors import NoSuchStore, StoreError
-from bayesbandit.store.base import Database, Record, to_json
+from bayesbandit.store.base import SNAPSHOTS_KEPT, Database, Record, to_json
 
 APPLICATION_ID = int.from_bytes(b"BBnd")
 VERSION = 2
 CHECKED_BYTES = 2**21
 """A store up to this size is read whole when it is opened."""
-_SMALLEST_PAGE, _SNAPSHOTS_KEPT = 512, 4
+_SMALLEST_PAGE = 512
 
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
@@ -165,7 +165,7 @@ class SqliteStore(Database):
                 self._query(
                     "DELETE FROM snapshots WHERE rowid NOT IN "
                     "(SELECT rowid FROM snapshots ORDER BY rowid DESC LIMIT ?)",
-                    _SNAPSHOTS_KEPT,
+                    SNAPSHOTS_KEPT,
                 )
             return True
         return False

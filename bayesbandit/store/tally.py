@@ -9,6 +9,8 @@ from bayesbandit.store.base import Record, frozen
 _MOST_ACTIONS = 10_000
 OTHERS = type("Others", (), {"__repr__": lambda _: "(others)"})()
 """Stands for the actions, other than arms, that come after the first 10,000."""
+MOST_PENDING = 0.01
+"""Where more decisions wait, the settled ones are no fair sample: good news may come sooner."""
 
 
 class Tally:

@@ -7,7 +7,7 @@ import pandas as pd
 
 import bayesbandit as bb
 from bayesbandit.studies import Findings, Setup
-from bayesbandit.studies._figures import panels
+from bayesbandit.studies._figures import legend, panels
 
 ARMS, DIM = 30, 6
 INFERENCE = {
@@ -43,17 +43,20 @@ def run(setup: Setup) -> Findings:
             "microseconds_a_round": 1e6 * pd.Series(seconds) / (horizon * runs),
         }
     )
-    ax = panels()
-    for name, row in table.iterrows():
-        ax.errorbar(row.microseconds_a_round, row.regret, 2 * row.regret_se, fmt="o", capsize=3)
-        ax.annotate(
-            name, (row.microseconds_a_round, row.regret), (7, 4), textcoords="offset points"
-        )
-    ax.set(xscale="log", xlabel="Microseconds a round", ylabel="Total regret, ±2 standard errors")
-    ax.set_title(f"Thompson sampling on {ARMS} arms with {DIM} weights")
-    ax.margins(x=0.15)
     summary = (
         f"{runs} runs of {horizon} rounds on a normal linear model. `excess` is regret over the "
         "exact posterior's, run by run. Times leave out compilation."
     )
-    return Findings(summary, {"inference": table}, {"regret_and_cost": ax})
+    return Findings(summary, {"inference": table}, {"regret_and_cost": _figure(table)})
+
+
+def _figure(table: pd.DataFrame) -> object:
+    ax = panels()
+    for name, row in table.iterrows():
+        x, y = row.microseconds_a_round, row.regret
+        ax.errorbar(x, y, 2 * row.regret_se, fmt="o", capsize=3, label=name)
+    ax.set(xscale="log", xlabel="Microseconds a round", ylabel="Total regret, ±2 standard errors")
+    ax.set_title(f"Thompson sampling on {ARMS} arms with {DIM} weights")
+    ax.margins(x=0.15)
+    legend(ax, None, loc="upper left", bbox_to_anchor=(1.01, 1))
+    return ax

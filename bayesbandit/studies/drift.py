@@ -6,7 +6,7 @@ from bayesbandit.studies._robustness import settings, table
 
 
 def run(setup: Setup) -> Findings:
-    """Half-lives of 25, 100 and 400 outcomes against none."""
+    """Half-lives of 25, 100 and 400 rounds against none."""
     size = settings(setup, horizon=(2000, 2000), runs=(512, 10_000))
     arms, quarter = bb.Arms(5), max(1, size["horizon"] // 4)
     model = bb.models.beta_bernoulli(arms)

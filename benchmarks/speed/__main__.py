@@ -9,6 +9,7 @@ from pathlib import Path
 # At these sizes BLAS's threads only slow the NumPy side down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+os.environ["BAYESBANDIT_CACHE"] = ""
 
 import jax
 

@@ -60,6 +60,27 @@ def roads(file: Path, source: int, target: int) -> bb.Problem:
     return bb.Problem(model, paths)
 
 
+def bundles(items: int) -> bb.Problem:
+    """Each arm is a subset of some items, and earns the sum of their log-normal values."""
+    chosen = np.arange(1, 2**items)[:, None] >> np.arange(items) & 1 > 0
+
+    def model(arm):
+        level = numpyro.sample("level", dist.Normal(0, 1).expand([items]))
+        inside = jnp.asarray(chosen)[arm]
+        y = numpyro.sample("y", dist.LogNormal(level, 0.5).mask(inside))
+        numpyro.deterministic("reward", jnp.where(inside, y - 1.5, 0).sum())
+
+    return bb.Problem(model, bb.Arms(len(chosen)))
+
+
+def with_contexts() -> bb.Problem:
+    def model(arm, x):
+        weights = numpyro.sample("weights", dist.Normal(0, 1).expand([3, 2]))
+        numpyro.sample("y", dist.Bernoulli(logits=weights[arm, 0] + weights[arm, 1] * x))
+
+    return bb.Problem(model, bb.Arms(3), contexts=np.linspace(-2, 2, 9))
+
+
 def cut_cube() -> tuple[np.ndarray, np.ndarray]:
     """`A` and `b` of a cube in ten dimensions, cut by ten random planes."""
     cuts = np.random.default_rng(0).normal(size=(10, 10))

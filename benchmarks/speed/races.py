@@ -49,19 +49,19 @@ def _peer(setup: Setup, name: str) -> Timing:
 
 def bernoulli(setup: Setup) -> list[Race]:
     theirs = timed(by_hand.bernoulli, 2000, 1000, setup.repeats)
-    return [Race("Thompson, 10 Bernoulli arms", "NumPy", 1.5, *_clicks(setup), theirs)]
+    return [Race("Thompson, 10 Bernoulli arms", "NumPy", 3, *_clicks(setup), theirs)]
 
 
 def bridge(setup: Setup) -> list[Race]:
     ours = simulated(setup, problems.bridge(20), 1000, 500)
     theirs = timed(by_hand.bridge, 1000, 500, setup.repeats)
-    return [Race("Thompson, 20-stage bridge", "NumPy", 3, *ours, theirs)]
+    return [Race("Thompson, 20-stage bridge", "NumPy", 6, *ours, theirs)]
 
 
 def weather(setup: Setup) -> list[Race]:
     ours = simulated(setup, problems.weather(20), 64, 500)
     theirs = timed(by_hand.weather, 64, 500, setup.repeats)
-    return [Race("Thompson, weather model", "NumPy", 2.5, *ours, theirs)]
+    return [Race("Thompson, weather model", "NumPy", 6, *ours, theirs)]
 
 
 def ucb(setup: Setup) -> list[Race]:
@@ -80,7 +80,7 @@ def chicago(setup: Setup) -> list[Race]:
     problem, trip = problems.roads(setup.road("ChicagoSketch"), 1, 928), (1, 928)
     loop = loops.roads(problem.actions.graph, *trip, problems.ROAD_SPREAD, problems.ROAD_NOISE)
     ours, theirs = simulated(setup, problem, 512, 100), timed(loop, 10, 100, setup.repeats)
-    return [Race("Thompson, Chicago-Sketch", "NumPy and networkx", 10, *ours, theirs)]
+    return [Race("Thompson, Chicago-Sketch", "NumPy and networkx", 20, *ours, theirs)]
 
 
 def polytope(setup: Setup) -> list[Race]:
@@ -117,7 +117,7 @@ def live(setup: Setup) -> list[Race]:
     peers.play(start, 1, 200, 0)
     compilation = time.perf_counter() - began
     ours = timed(partial(peers.play, start), 8, peers.HORIZON, setup.repeats)
-    return [Race("Live `select` and `observe`, 10 arms", "MABWiser", 2, ours, compilation, theirs)]
+    return [Race("Live `select` and `observe`, 10 arms", "MABWiser", 3, ours, compilation, theirs)]
 
 
 ROWS = {

@@ -15,6 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from bayesbandit.actions.paths.arcs import Arcs
+from bayesbandit.actions.paths.dijkstra import Dijkstra
 from bayesbandit.actions.paths.space import Paths
 from bayesbandit.core.errors import ModelError
 from bayesbandit.data.networks import read_network
@@ -260,3 +262,19 @@ with ThreadPoolExecutor(threads) as pool:
 @pytest.mark.slow
 def test_compiled_loops_in_many_threads_do_not_deadlock():
     subprocess.run([sys.executable, "-c", THREADS], check=True, timeout=40)
+
+
+@given(st.integers(0, 10**6), st.booleans(), st.sampled_from([0, 1, 30]))
+def test_dijkstra_is_networkx_on_larger_graphs(seed, compiled, spread):
+    """Costs may differ by many orders of magnitude, and a third of them are zero."""
+    rng = np.random.default_rng(seed)
+    tail, head = np.c_[[np.arange(59), np.arange(1, 60)], rng.integers(60, size=(2, 200))]
+    costs = np.exp(spread * rng.normal(size=(3, 259))) * (rng.random((3, 259)) > 1 / 3)
+    search = Dijkstra(Arcs(tail, head, np.arange(259), 60, 0, 59), compiled=compiled)
+    for row, route in zip(costs, search.routes(costs, rng.random(costs.shape)), strict=True):
+        graph = nx.MultiDiGraph()
+        graph.add_weighted_edges_from(zip(tail, head, row, strict=True))
+        least = nx.dijkstra_path_length(graph, 0, 59)
+        assert row[route].sum() == pytest.approx(least, rel=1e-8, abs=0)
+        taken = nx.DiGraph([*zip(tail[route], head[route], strict=True)])
+        assert nx.shortest_path_length(taken, 0, 59) == route.sum()

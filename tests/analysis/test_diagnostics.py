@@ -208,7 +208,7 @@ def test_particles_are_compared_with_new_chains(sampled, monkeypatch):
 
     other = played(sampled, lambda rng, arm, t: rng.normal(-MEANS[arm]), rounds=60)
     mixed = inspection.observations(agent)._replace(belief=inspection.observations(other).belief)
-    monkeypatch.setattr(inspection, "observations", lambda _: mixed)
+    monkeypatch.setattr(inspection, "observations", lambda *_: mixed)
     finding = bb.diagnostics.check(agent)["sampler"]
     assert finding.status == "problem" and "particles=" in finding.suggestion
 

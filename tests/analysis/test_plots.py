@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from bayesbandit.actions.paths.space import Paths
+from bayesbandit.actions.paths.trips import Trips
 from bayesbandit.analysis import plots
 from bayesbandit.core.errors import DataError
-from bayesbandit.simulation.results import Curve, Tally, to_dataset
+from bayesbandit.simulation.results import Curve, Totals, to_dataset
 
 AWKWARD = ["$5 off or $6", "_x", r"$\nosuch{$", "100%"]
 
@@ -34,7 +35,7 @@ def simulated(names=("a", "b"), rounds=30, runs=5):
             "cumulative_regret": Curve.of(each.cumsum(axis=1)),
             "ratio_to_optimal": Curve.of(1 + each),
         }
-        tallies[name] = Tally(curves, {"total_regret": each.sum(axis=1)})
+        tallies[name] = Totals(curves, {"total_regret": each.sum(axis=1)})
     return to_dataset(tallies, {})
 
 
@@ -147,6 +148,13 @@ def test_a_route_is_drawn_in_travel_order_over_every_edge():
     assert np.isfinite(roads.get_xdata()).sum() == 2 * 12
     assert mine.get_xydata().tolist() == [[10 * i, -j] for i, j in WAY]
     assert listed(ax) == ["mine", "From (2, 2)", "To (0, 0)"]
+
+
+def test_a_trip_is_drawn_from_its_own_ends():
+    trips = Trips(town().graph, [(WAY[0], WAY[-1]), (WAY[1], WAY[3])])
+    ax = plots.route(trips, {"short": tuple(pairwise(WAY[1:4]))})
+    assert ax.lines[1].get_xydata().tolist() == [[10 * i, -j] for i, j in WAY[1:4]]
+    assert listed(ax) == ["short", f"From {WAY[1]}", f"To {WAY[3]}"]
 
 
 @pytest.mark.parametrize(

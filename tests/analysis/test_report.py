@@ -43,6 +43,7 @@ def test_the_table_is_the_beta_posterior_and_labels_stay_text(tmp_path):
     agent.report(file := tmp_path / "new" / "r.html", control=EVIL)
     text, a, b = file.read_text("utf-8"), stats.beta(13, 89), stats.beta(19, 83)
     assert "<script" not in text and "http" not in text and "No problem found" in text
+    assert "its chance of being best of those in play is" in text
     found = cells(text)
     assert [found[EVIL][x] for x in ("Decisions", "Outcomes", "Pending")] == [[1], [100], [1]]
     assert found["b"]["Reward"] == pytest.approx([b.mean(), *b.interval(0.95)], abs=5e-4)
@@ -146,3 +147,13 @@ def test_other_actions_are_listed_by_use(kind):
     found = cells(render(agent))
     assert sum(x["Outcomes"][0] for x in found.values()) == 12
     assert all(x["Reward"][1] <= x["Reward"][0] <= x["Reward"][2] for x in found.values())
+
+
+def test_no_leader_is_named_before_any_outcome_counts():
+    agent = bb.Agent(clicks(), bb.Thompson(), seed=0, holdout=0.2, clock=Clock())
+    agent.expire(0, older_than=86_400)
+    for made in agent.select_many(30)[::3]:
+        agent.observe(made.id, 1)
+    text = render(agent)
+    assert "No outcome counts yet. The first will when its decision is 1 day old" in text
+    assert not re.search("leads|log is empty|Expire those", text)

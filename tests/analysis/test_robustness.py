@@ -97,6 +97,7 @@ def test_a_sweep_pairs_each_value_with_its_own_problem(problems, study):
     assert ax.get_xlabel() == "x"
 
 
+@pytest.mark.slow
 def test_each_cell_has_its_own_checkpoint(problems, tmp_path):
     truths, size = {"../a": None, "..?a": TRUTHS["drift"]}, {"horizon": 5, "runs": 9}
     first = bb.robustness(problems, truths, POLICIES, checkpoint=tmp_path / "kept", **size)

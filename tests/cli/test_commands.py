@@ -197,3 +197,24 @@ def test_analyze_regresses_counts_on_users_from_several_files(tmp_path):
         found["outcomes"] == 4000 and abs(gap - 0.04) < 4 * 2 / (rates.sum() * log.age.var()) ** 0.5
     )
     assert all(abs(arm["probability_best"] - 0.5) < 0.1 for arm in found["arms"])
+
+
+def test_help_and_plain_store_commands_do_not_import_jax():
+    code = "import sys, bayesbandit.cli; assert not {'jax', 'pandas'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("url", ["postgresql://ann:s3cret@127.0.0.1/x", "host=x password=s3cret"])
+@pytest.mark.parametrize("before", ["store status shop.db", "store"])
+def test_a_usage_error_shows_no_password(command, before, url):
+    status, out, errors = command(*before.split(), url)
+    assert status == 2 and "***" in errors and "s3cret" not in out + errors
+
+
+def test_analyze_writes_a_report(command, tmp_path):
+    log = "action,y,trials\nred,12,100\nblue,30,100\n"
+    flags = "--trials trials --report page.html".split()
+    assert command("analyze", "log.csv", *flags, log_csv=log)[0] == 0
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "blue</bdi></b> is very probably the best arm" in page and f"{31 / 102:.3f}" in page
+    assert "Pending" not in page

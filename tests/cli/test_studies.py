@@ -121,7 +121,7 @@ def test_a_search_beats_chance(name, horizon, tmp_path):
 
 @pytest.mark.slow
 def test_network(tmp_path):
-    regret = study("network", tmp_path, 20, 1)["regret"]["cumulative_regret"]
+    regret = study("network", tmp_path, 20, 2)["regret"]["cumulative_regret"]
     assert len(regret) == 3 and (regret > 0).all()
 
 

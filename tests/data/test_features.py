@@ -174,7 +174,15 @@ def test_numbers_with_a_slip_do_not_become_categories(cells, cause):
         bb.Features(pd.DataFrame({"x": cells}))
 
 
-@pytest.mark.parametrize(("cells", "later"), [(["No", "Yes"], True), (["01002", "02139"], 2139)])
+@pytest.mark.parametrize(
+    ("cells", "later"),
+    [
+        *((["No", "Yes"], x) for x in (True, 1, 1.0, "1", "Y", "t")),
+        (["N", "Y"], True),
+        (["no", "Y", "N", "TRUE"], 1),
+        (["01002", "02139"], 2139),
+    ],
+)
 def test_a_category_is_known_in_another_type(cells, later):
     assert bb.Features(pd.DataFrame({"x": cells})).encode({"x": later}).tolist() == [0, 1]
 
@@ -184,3 +192,7 @@ def test_an_absurd_number_is_refused():
     for rows in ({"age": 1e200}, pd.DataFrame({"age": [30, 1e200]})):
         with pytest.raises(bb.DataError, match=r"age is 1e\+200"):
             features.encode(rows)
+
+
+def test_letters_that_are_codes_are_not_answers():
+    assert bb.Features(pd.DataFrame({"x": [" F", "F", "N", "T"]})).names == ["x[F]", "x[N]", "x[T]"]

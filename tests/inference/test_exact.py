@@ -11,6 +11,7 @@ import zoo
 
 import bayesbandit as bb
 from bayesbandit.modeling.model import Row
+from bayesbandit.modeling.terms import as_sum
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.sums import KahanSum
 
@@ -136,3 +137,53 @@ def test_a_posterior_that_cannot_fit_is_refused():
 
     with pytest.raises(bb.ModelError, match=r"40,001 parameters needs about \d+ GB"):
         bb.Problem(model, bb.Arms(40_000))
+
+
+@pytest.mark.parametrize("shared", [0.0, 0.7])
+def test_the_mean_of_a_sum_of_log_normal_terms_is_exact(shared):
+    inside = np.array([[1.0, 0, 0], [1, 1, 0], [-1, 2, 1]])
+    prior = np.eye(3) + shared
+
+    def model(arm):
+        law = dist.MultivariateNormal(np.zeros(3), prior) if shared else dist.Normal(np.zeros(3))
+        u = numpyro.sample("u", law)
+        numpyro.sample("y", dist.Normal(u[arm], 1))
+        terms = jnp.asarray(inside)[arm] @ jnp.exp(u) + jnp.exp(u[0]) * jnp.exp(-u[1] / 2)
+        numpyro.deterministic("expected_reward", terms + 3 * u[2] - 1)
+
+    agent = bb.Agent(bb.Problem(model, bb.Arms(3)), bb.Greedy())
+    agent.update(1, 0.8)
+    gain = prior[1] / (prior[1, 1] + 1)
+    mean, covariance, h = 0.8 * gain, prior - np.outer(gain, prior[1]), np.array([1, -0.5, 0])
+    wanted = inside @ np.exp(mean + covariance.diagonal() / 2) + 3 * mean[2] - 1
+    wanted += np.exp(h @ mean + h @ covariance @ h / 2)
+    np.testing.assert_allclose(agent.posterior.rewards()["mean"], wanted, 1e-10)
+    assert agent.select().action == wanted.argmax()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u: jnp.exp(u).sum() ** 2,
+        lambda u: u[0] * jnp.exp(u[1]) + 1,
+        lambda u: jnp.exp(u).max(),
+        lambda u: jnp.exp(jnp.exp(u)).sum(),
+        lambda u: jnp.where(u > 0, jnp.exp(u), 0).sum(),
+        lambda u: jnp.exp(u[0]) / jnp.exp(u).sum(),
+    ],
+)
+def test_other_functions_are_not_taken_for_such_sums(function):
+    assert as_sum(function, jnp.zeros(2)) is None
+
+
+def test_a_drawn_mean_is_not_taken_as_known_in_a_model_of_two_parts():
+    def model(arm):
+        u = numpyro.sample("u", dist.Normal(np.zeros(2)))
+        rate = numpyro.sample("rate", dist.Beta(1, 1))
+        numpyro.sample("y_first", dist.Normal(u[arm], 1))
+        numpyro.sample("y_second", dist.Bernoulli(rate))
+        numpyro.deterministic("expected_reward", rate * jnp.abs(u[0] - u[1]) * (1 + arm))
+
+    table = bb.Agent(bb.Problem(model, bb.Arms(2)), bb.Thompson()).posterior.rewards()
+    gaps = (table["mean"] - np.array([1, 2]) / np.pi**0.5) / table["std"]
+    assert gaps.abs().max() < 4 / 100_000**0.5

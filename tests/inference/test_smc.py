@@ -79,8 +79,8 @@ def test_a_sharp_likelihood_with_an_outlier_or_fading(sharp, fade, outlier):
 def test_faded_rows_give_up_their_room(sharp):
     x = np.random.default_rng(3).normal(size=(200, 4)).astype("f")
     state = fit(sharp, rows_of(x[:, 0], contexts=x), 0, fade=np.float32(0.5))
-    table = sharp.posterior.reserve(state, 900).table
-    assert table.used < 30 and len(table.weight) <= 4096
+    table = sharp.posterior.reserve(state, (room := len(state.table.weight)) - 100).table
+    assert table.used < 30 and len(table.weight) <= 4 * room
     assert table.weight.sum() == pytest.approx(2, rel=1e-5)
 
 

@@ -237,3 +237,15 @@ def test_a_default_outcome_may_not_write_to_its_agent():
     with pytest.raises(bb.DataError, match="may not change the agent"):
         agent.expire(lambda _: agent.update(0, 1) or 0, older_than=0)
     assert agent.history().empty and agent.expire(0, older_than=0) == [0]
+
+
+@pytest.mark.parametrize("cells", [[9.5, 12], ["$9.50", "$12"], ["[9.5]", "[12]"], [[9.5], [12]]])
+def test_a_region_of_one_entry_takes_plain_numbers(cells):
+    def model(price):
+        numpyro.sample("y", dist.Normal(price[0] * numpyro.sample("w", dist.Normal(0, 1)), 1))
+
+    agent = bb.Agent(bb.Problem(model, bb.Polytope([[-1], [1]], [-1, 30])), bb.Thompson())
+    agent.update_from(pd.DataFrame({"price": cells, "y": [3, 5]}), action="price", y="y")
+    agent.update(2, 1.0)
+    mean = (9.5 * 3 + 12 * 5 + 2) / (1 + 9.5**2 + 12**2 + 4)
+    assert agent.posterior.rewards(actions=[8])["mean"].item() == pytest.approx(8 * mean)

@@ -2,7 +2,11 @@
 
 from datetime import timedelta
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -10,6 +14,7 @@ from hypothesis import strategies as st
 from live.experiments import Clock, baskets, click, clicks, logistic, roads, square, visits
 
 import bayesbandit as bb
+from bayesbandit.analysis.report import render
 from bayesbandit.store.opening import open_store
 
 
@@ -195,3 +200,41 @@ def test_races_for_one_unit_one_outcome_or_an_arm(where):
     for kind, _, body in open_store(where).since(0):
         policy = body["policy"] if kind == "setup" else policy
         assert kind != "decision" or policy.startswith(body["policy"])
+
+
+@pytest.mark.parametrize("wrong", [4e3, 1e18, 1e300])
+def test_a_huge_outcome_leaves_no_trace_once_it_is_amended(wrong):
+    def model(arm):
+        level = numpyro.sample("level", dist.Normal(0, 1).expand([2]))
+        numpyro.sample("y", dist.Normal(level[arm], 1))
+
+    problem, y = bb.Problem(model, bb.Arms(2)), np.random.default_rng(0).normal(size=40)
+    clean, mended = agents = [
+        bb.Agent(problem, bb.Uniform(), seed=0, holdout=0.5, clock=Clock()) for _ in range(2)
+    ]
+    for agent in agents:
+        for place, made in enumerate(agent.select_many(40)):
+            agent.observe(made.id, wrong if agent is mended and place == 3 else y[place])
+    mended.observe(3, y[3], amend=True)
+    np.testing.assert_allclose(*(x.posterior.mean()["level"] for x in agents), 1e-9)
+    assert render(mended) == render(clean)
+
+
+def test_outcomes_that_come_together_have_keys_of_their_own():
+    class Counter(bb.Policy):
+        """Plays 1 once two outcomes in a row have had one key."""
+
+        def init(self, problem):
+            return jnp.zeros(()), jnp.array(False)
+
+        def update(self, state, feedback, key):
+            draw = jax.random.uniform(key)
+            return draw, state[1] | (draw == state[0])
+
+        def choose(self, key, state, turn):
+            return bb.Choice(state[1].astype(int))
+
+    agent = bb.Agent(clicks(), Counter(), seed=0)
+    made = agent.select_many(4)
+    agent.observe_many([x.id for x in made], 1)
+    assert agent.select().action == made[0].action

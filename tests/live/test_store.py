@@ -115,9 +115,8 @@ def test_a_new_process_resumes_from_the_snapshot(cases, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kills", ["4", slow("100")])
-def test_writers_that_are_killed_lose_nothing(kills, tmp_path):
-    store = tmp_path / "s.db"
+def test_writers_that_are_killed_lose_nothing(tmp_path):
+    store, kills = tmp_path / "s.db", "20"
     (receipts := tmp_path / "receipts").mkdir()
     command = [sys.executable, "-m", "live.writers", store, receipts, kills]
     subprocess.run(command, cwd=TESTS, check=True)

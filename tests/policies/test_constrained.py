@@ -101,6 +101,9 @@ def test_it_converges_to_the_mixture_of_highs():
     assert free > 0.35 and kept == pytest.approx(over.mean() / 8000) and kept < 0.02
 
 
+DOSES = bb.Problem(bb.models.beta_bernoulli(2), bb.Arms(2))
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -109,6 +112,8 @@ def test_it_converges_to_the_mixture_of_highs():
         (lambda: bb.Constrained(bb.Greedy(), at_most={"kept": np.nan}), "at_most"),
         (lambda: bb.Constrained(bb.Greedy(), at_most={"kept": 0}, at_least={"kept": 1}), "above"),
         (lambda: bb.Agent(KNOWN, bb.Constrained(bb.Thompson(), at_most={"refund": 1})), "y_refund"),
+        (lambda: bb.Agent(DOSES, bb.Constrained(bb.Thompson(), at_most={"y": 20})), "0 to 1"),
+        (lambda: bb.Agent(DOSES, bb.Constrained(bb.Thompson(), at_most={"y": -0.2})), "0 to 1"),
         (
             lambda: bb.Agent(KNOWN, bb.Constrained(bb.Thompson(), at_most={"kept": 1}), floor=0.1),
             "floor",

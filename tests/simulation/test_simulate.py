@@ -1,5 +1,6 @@
 from functools import cache
 
+import jax
 import jax.numpy as jnp
 import networkx as nx
 import numpy as np
@@ -183,3 +184,20 @@ def test_bad_settings_are_refused(settings, message):
     arguments = {"policies": bb.Uniform(), "horizon": 12, "runs": 2} | settings
     with pytest.raises(bb.ModelError, match=message):
         bb.simulate(bernoulli(), **arguments)
+
+
+def test_a_second_simulation_compiles_nothing():
+    events = []
+
+    def listen(event, *_, **__):
+        events.append(event)
+
+    bb.simulate(bernoulli(), bb.EpsilonGreedy(0.05), horizon=20, runs=8)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        bb.simulate(bernoulli(), bb.EpsilonGreedy(0.2), horizon=30, runs=200, seed=1)
+        assert not [x for x in events if "mlir" in x]
+        jax.jit(lambda x: x).lower(0)
+        assert [x for x in events if "mlir" in x]
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -19,7 +19,8 @@ from bayesbandit.actions.paths.arcs import (
     simple_routes,
     without_dead_ends,
 )
-from bayesbandit.actions.paths.cyclic import CyclicSolver, Dijkstra
+from bayesbandit.actions.paths.cyclic import CyclicSolver
+from bayesbandit.actions.paths.dijkstra import Dijkstra
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.core.lazy import nx
 
@@ -247,7 +248,7 @@ class Paths(ActionSpace):
 
     @cached_property
     def _examples(self) -> np.ndarray:
-        search, rng = Dijkstra(self._arcs, self.size), np.random.default_rng(0)
+        search, rng = Dijkstra(self._arcs, compiled=not self.acyclic), np.random.default_rng(0)
         costs, varied = rng.exponential(size=(1, self.size)), []
         for _ in range(MOST_EXAMPLES):
             varied.append(search.routes(costs, np.zeros_like(costs))[0])

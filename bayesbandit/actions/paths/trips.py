@@ -12,7 +12,8 @@ import numpy as np
 from bayesbandit.actions.choices import Choice, Request
 from bayesbandit.actions.encodings import Subset
 from bayesbandit.actions.paths.arcs import Arcs
-from bayesbandit.actions.paths.cyclic import EXPLORATION_SPREAD, CyclicSolver, Dijkstra, on_host
+from bayesbandit.actions.paths.cyclic import EXPLORATION_SPREAD, CyclicSolver, on_host
+from bayesbandit.actions.paths.dijkstra import Dijkstra
 from bayesbandit.actions.paths.space import MOST_EXAMPLES, Edge, Paths, unknown_node
 from bayesbandit.core.checks import reals
 from bayesbandit.core.errors import DataError, ModelError
@@ -162,7 +163,7 @@ class Trips(Paths):
 
     @cached_property
     def _search(self) -> Dijkstra:
-        return Dijkstra(self._network, self.size, any_ends=True)
+        return Dijkstra(self._network, any_ends=True)
 
     @cached_property
     def _solver_for(self) -> Any:

@@ -165,7 +165,7 @@ def from_cvxpy(variable: "cp.Variable", constraints: "Sequence[cp.Constraint]") 
     """Freeze the set, with its Parameters at their present values."""
     from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
 
-    class Layout(SCS):
+    class Prepared(SCS):
         """SCS's layout of the data, allowed integers since it is never asked to solve."""
 
         MIP_CAPABLE = True
@@ -183,7 +183,7 @@ def from_cvxpy(variable: "cp.Variable", constraints: "Sequence[cp.Constraint]") 
         if parameter.value is None:
             raise ModelError(f"The region's Parameter {parameter.name()} has no value.")
     try:
-        data = problem.get_problem_data(Layout(), ignore_dpp=True)[0]
+        data = problem.get_problem_data(Prepared(), ignore_dpp=True)[0]
     except (ValueError, cp.SolverError) as error:
         raise ModelError(f"cvxpy cannot use the region's constraints: {error}") from error
     if not np.array_equal(np.sort(data["c"][data["c"] != 0]), tags):

@@ -5,7 +5,6 @@ when the objective changes, so each solve starts where the last one ended. Insid
 bounding box is the cube [-1, 1].
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from bayesbandit.actions.regions.vertices import Polyhedron
+from bayesbandit.numerics.trees import either
 
 
 class _Tolerances(NamedTuple):
@@ -85,7 +85,7 @@ class SimplexSolver:
         )
         point = self._corner(basis, edges)
         proved = self._proved(point, gains, basis, edges)
-        warm = jax.tree.map(partial(jnp.where, proved), (basis, edges), self.cold_start())
+        warm = either(proved, (basis, edges), self.cold_start())
         return point[:size], warm, proved
 
     def climb(self, vertex: _Vertex, gains: jax.Array, movable: Any) -> _Vertex:

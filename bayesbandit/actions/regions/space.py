@@ -236,6 +236,7 @@ class Region(ActionSpace):
 
     def _vector(self, value: Any) -> np.ndarray:
         point = reals("A point of the region", value)
+        point = np.atleast_1d(point) if self.size == 1 else point
         if point.shape != (self.size,):
             raise DataError(f"A point of the region has shape ({self.size},), not {point.shape}.")
         return point

@@ -20,6 +20,7 @@ from bayesbandit.export.pointwise import can_simulate, scaled_sites
 from bayesbandit.export.rows import rounds_of
 from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
+from bayesbandit.modeling.laws import BINARY
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import take
 from bayesbandit.problem import Problem
@@ -98,7 +99,8 @@ def check_latest(agent: Agent, seed: int, level: float, most: int | None) -> Rep
         if len(judged) < len(rounds.count):
             notes.append(f"All rows were learnt from, and {len(judged):,} evenly spaced judged.")
     if len(rounds.count) < _SHORT:
-        notes.append("The log is short, so only a gross fault would show.")
+        size = "is short" if outcomes < _SHORT else "has few rows"
+        notes.append(f"The log {size}, so only a gross fault would show.")
     if problem.half_life:
         notes.append("Predictions forget as the agent does, which makes that rate approximate.")
     if problem.power != 1:
@@ -187,11 +189,22 @@ def _residuals(
     narrow = "Lower the noise, or give its scale a prior so that it is learnt."
     if counts:
         narrow = "Use a law with less variance, such as Binomial for Poisson, or loosen the prior."
+    heavy = "Use StudentT noise, or a mixture with a wide component for outliers."
+    if counts:
+        heavy = "Use a mixture, such as a zero-inflated or negative binomial count."
+    if all(model.sites[name].family in BINARY for name in model.outcomes):
+        widen = narrow = heavy = (
+            "An outcome of 0 or 1 has no scatter of its own, so the predicted chances may be off. "
+            "Loosen the prior, or add any context that is missing."
+        )
+    typical = f" A typical residual is {size} times its predicted size." * bool(
+        wider == (spread > 1)
+    )
     dispersion = finding(
         "dispersion",
         "Outcomes scatter about as widely as predicted.",
         f"{'Over' if wider else 'Under'}dispersion: outcomes scatter {'more' if wider else 'less'} "
-        f"than predicted. A typical residual is {size} times its predicted size.",
+        f"than predicted.{typical}",
         widen if wider else narrow,
         spread=spread,
         wider=wider,
@@ -203,9 +216,7 @@ def _residuals(
         "Extreme outcomes are no more common than the scatter explains.",
         f"Heavy tails: {far:,} values lay beyond all their predictions, where the scatter of the "
         f"rest would explain about {explained:,.0f}.",
-        "Use a mixture, such as a zero-inflated or negative binomial count."
-        if counts
-        else "Use StudentT noise, or a mixture with a wide component for outliers.",
+        heavy,
         extremes=far,
         explained=float(explained),
     )

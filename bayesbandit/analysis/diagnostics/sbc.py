@@ -185,7 +185,8 @@ def _experiment(problem: Problem, policy: Policy, rounds: int) -> Any:
         def play(known: Any, t: jax.Array) -> Any:
             own = jax.random.split(jax.random.fold_in(keys[1], t), 4)
             context = model.contexts.draw(own[0])
-            choice = learner.choose(own[1], known, learner.turn(known, t, context))
+            request = problem.actions.encoding.draw_request(jax.random.fold_in(own[0], 1))
+            choice = learner.choose(own[1], known, learner.turn(known, t, context, request))
             row = model.draw_round(own[2], truth, Given(choice.action, context))
             return learner.learn(own[3], known, *stacked((row, choice.memo))), (row, choice.failed)
 

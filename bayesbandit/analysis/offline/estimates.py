@@ -55,8 +55,8 @@ def evaluate(
     (an interval at `level`) and `ess`, the effective sample size. Values and intervals stay within
     the range of the rewards. `dr` cross-fits a ridge regression of the reward on the action and
     the `context` columns, over folds drawn from `seed`.
-    Under the last form of target its model cannot use the action, so it needs right propensities
-    as the others do. Poor overlap gives a `BanditWarning`.
+    Given only the logged actions' probabilities, its model cannot use the action, so it needs right
+    propensities as the others do. Poor overlap gives a `BanditWarning`.
 
     Parameters
     ----------

@@ -13,13 +13,12 @@ from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
 from bayesbandit.numerics.trees import joined
-from bayesbandit.policies.learner import Learner
 from bayesbandit.store.events import rows_of
 
 
 def refuse_leakage(agent: Agent, log: Log, action: np.ndarray, contexts: Any) -> None:
     """Raise if the agent learnt from the log. `action` has each row's place among its arms."""
-    if not (agent.policy.uses_posterior or Learner(agent.problem, agent.policy).has_memory):
+    if not (agent.policy.uses_posterior or agent.policy.remembers):
         return
     for logged, learnt, tables in _readings(agent, log, action, contexts):
         if sign := likeness(logged, learnt, tables):
@@ -42,7 +41,8 @@ def _readings(
         rows = joined(rows_of(problem, batch) for batch in batches)
         values = [np.reshape(y, (len(y), -1)).sum(axis=1) for y in rows.y.values()]
         with suppress(ModelError):  # Not every reward can be observed.
-            values.append(np.asarray(jax.jit(jax.vmap(problem.rewards.of))(rows)))
+            rewards = problem.cache.jit("rewards of", jax.vmap(problem.rewards.of))
+            values.append(np.asarray(rewards(rows)))
     sizes = [len(batch.counts) for batch in batches]
     loads = [
         (slice(end - n, end), np.arange(n) if batch.places is None else batch.places)

@@ -126,7 +126,7 @@ def _replay(problem: Problem, policy: Policy, rows: Row, runs: int, seed: int) -
         (known, _), flags = jax.lax.scan(step, start, (jnp.arange(count), rows))
         return *flags, problem.posterior.troubles(known.belief) if policy.uses_posterior else {}
 
-    rewards = np.asarray(jit(jax.vmap(problem.rewards.of))(rows), float)
+    rewards = np.asarray(problem.cache.jit("rewards of", jax.vmap(problem.rewards.of))(rows), float)
     compiled, rows = jit(one_run, compiler_options=COMPILER_OPTIONS), jax.device_put(rows)
     values, lengths, influence, troubled = [], [], np.zeros(count), set()
     for run in range(runs):

@@ -18,9 +18,9 @@ from bayesbandit.modeling.model import Model
 from bayesbandit.numerics.trees import take
 from bayesbandit.store.base import Record
 from bayesbandit.store.opening import is_store, open_store
+from bayesbandit.store.tally import MOST_PENDING
 
 _DRAWS, _FEWEST_DRAWS = 100_000, 200
-_MOST_PENDING = 0.01
 
 
 class Settled(NamedTuple):
@@ -96,7 +96,7 @@ def _mature(frame: "pd.DataFrame") -> "pd.DataFrame":
     if waiting.all():
         raise DataError("No decision in the log has an outcome yet.")
     counts = np.arange(1, len(frame) + 1)
-    used = counts[waiting.cumsum() <= _MOST_PENDING * counts].max(initial=0)
+    used = counts[waiting.cumsum() <= MOST_PENDING * counts].max(initial=0)
     pending = f"{waiting.sum():,} of {len(frame):,} decisions are pending"
     if 2 * used < len(frame):
         raise DataError(

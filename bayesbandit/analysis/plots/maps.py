@@ -41,9 +41,11 @@ def route(paths: Paths, routes: Mapping[str, Any], *, ax: "plt.Axes | None" = No
             **style.line(style.count(ax, "route")),
         )
         style.name(drawn, name, "route")
-    for role, node, marker in (("From", paths.source, "o"), ("To", paths.target, "s")):
-        (drawn,) = ax.plot(*where[node], marker, color="black", mfc="white", mew=1.6, ms=9)
-        style.name(drawn, f"{role} {node}", "end")
+    trips = [*stops.values()] or [[paths.source, paths.target]]
+    for role, end, marker in (("From", 0, "o"), ("To", -1, "s")):
+        for node in dict.fromkeys(nodes[end] for nodes in trips):
+            (drawn,) = ax.plot(*where[node], marker, color="black", mfc="white", mew=1.6, ms=9)
+            style.name(drawn, f"{role} {node}", "end")
     ax.set_aspect("equal", adjustable="datalim")
     ax.locator_params(nbins=6)
     style.finish(ax, "x", "y", grid=None)
@@ -74,7 +76,7 @@ def _positions(paths: Paths) -> dict[Hashable, tuple[float, float]]:
 
 def _stops(paths: Paths, name: str, edges: Any) -> list[Hashable]:
     try:
-        travelled = paths.decode(paths.encode(edges))
+        travelled = paths.encoding.canonical(edges)
     except DataError as error:
         raise DataError(f"The route {name!r} cannot be drawn. {error}") from None
-    return [paths.source, *(edge[1] for edge in travelled)]
+    return [travelled[0][0], *(edge[1] for edge in travelled)]

@@ -15,14 +15,14 @@ import numpy as np
 from bayesbandit.analysis.diagnostics.checking import check_latest
 from bayesbandit.analysis.plots.style import COLOURS
 from bayesbandit.analysis.report.beliefs import beliefs
-from bayesbandit.analysis.report.traffic import MADE, MOST_PENDING, PAID, PENDING, TOTAL, Traffic
+from bayesbandit.analysis.report.traffic import MADE, PAID, PENDING, TOTAL, Traffic
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.core.progress import showing
 from bayesbandit.data import match_labels
 from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
 from bayesbandit.store.base import Store
-from bayesbandit.store.tally import OTHERS
+from bayesbandit.store.tally import MOST_PENDING, OTHERS
 
 CHECKED_ENTRIES = 40_000
 """The model is checked on this many of the log's latest entries."""
@@ -58,7 +58,7 @@ def render(source: Agent | Store, control: Any = None) -> str:
         if agent:
             values |= _believed(agent, traffic, rows, place)
             values["facts"]["policy"] = values["facts"]["policy"] or repr(agent.policy)
-    rows.sort(key=lambda row: (-row.get("probability_best", 0), -row["outcomes"]))
+    rows.sort(key=lambda x: [-x.get(name, 0) for name in ("probability_best", "mean", "outcomes")])
     shown = [x for i, x in enumerate(rows) if i < _MOST_ROWS or x["label"] == values["control"]]
     templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.filters |= {"number": _number, "chance": _chance, "count": "{:,.0f}".format}
@@ -68,13 +68,17 @@ def render(source: Agent | Store, control: Any = None) -> str:
 
 
 def _read(source: Agent | Store) -> Traffic:
+    records: Any
     if isinstance(source, Store):
-        traffic, records = Traffic(source, None), source.since(0)
+        store, records, traffic = source, source.since, Traffic(source, None)
     else:
         log = inspection.log_of(source)
-        traffic = Traffic(log.store, partial(inspection.rewards, source))
-        records = log.records()
-    for record in records:
+        store, records = log.store, log.records
+        traffic = Traffic(store, partial(inspection.rewards, source))
+    for seq, id in store.ids("amendment"):
+        [record] = records(seq - 1, 1)
+        traffic.amended[id] = record.body["new"] | {"y": None, "context": None}
+    for record in records(0):
         traffic.add(record)
     return traffic
 

@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandit.store.base import Record, Store
-from bayesbandit.store.tally import Tally
+from bayesbandit.store.tally import MOST_PENDING, Tally
 
 _WIDTHS = [1, 5, 15, 60, 300, 900, 3600, 10_800, 21_600, *(86_400 * 2**i for i in range(20))]
 """The seconds in a period. Each divides the next."""
 _MOST_PERIODS, _MOST_CONTEXTS = 60, 1000
-MOST_PENDING = 0.01
-"""Where more decisions wait, the settled ones are no fair sample: good news may come sooner."""
 MADE, PENDING, PAID, TOTAL, SQUARES = range(5)
 """The sums of a period: decisions, those that wait, those with a reward, and those rewards."""
 
@@ -43,6 +41,8 @@ class Traffic(Tally):
         """By period, label, and holdout group."""
         self._sample: list[tuple[float, float, Any]] = []
         self._ends = [math.inf, -math.inf]
+        self.amended: dict[Any, dict[str, Any]] = {}
+        """By id, outcomes as last corrected. Set first, so that an old value leaves no trace."""
 
     def add(self, record: Record) -> None:
         super().add(record)
@@ -53,10 +53,7 @@ class Traffic(Tally):
             if "context" in body:
                 self._consider(1, lambda: body["context"])
         if kind == "outcome":
-            self._pay(id, body, 1)
-        elif kind == "amendment":
-            self._pay(id, body["old"], -1)
-            self._pay(id, body["new"], 1)
+            self._pay(id, self.amended.get(id, body), 1)
         elif kind == "table":
             self._add_table(record)
 
@@ -122,7 +119,7 @@ class Traffic(Tally):
         cell = self._cell(time, body)
         cell[PENDING] -= count
         if (reward := body.get("reward")) is not None and math.isfinite(reward):
-            for place, x in enumerate((1, reward, reward**2), PAID):
+            for place, x in enumerate((1, reward, reward * reward), PAID):
                 cell[place] += count * x
             self._ends = [min(self._ends[0], reward), max(self._ends[1], reward)]
 

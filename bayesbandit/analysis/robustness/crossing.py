@@ -16,7 +16,6 @@ from bayesbandit.core.errors import ModelError
 from bayesbandit.core.lazy import xr
 from bayesbandit.core.progress import showing
 from bayesbandit.policies.base import Policy, check_policy
-from bayesbandit.policies.constrained import Constrained
 from bayesbandit.problem import Problem, check_problem
 from bayesbandit.simulation.job import Job
 from bayesbandit.simulation.simulate import by_name, finished, planned
@@ -151,7 +150,7 @@ def _staged(jobs: list[Job]) -> list[Job]:
     """The jobs, with their worlds gathered on as few stages as will serve."""
     groups: dict[Any, dict[Any, World]] = {}
     for job in jobs:
-        limited = any(isinstance(policy, Constrained) for policy in job.policies.values())
+        limited = any(policy.held_to() for policy in job.policies.values())
         if not limited and (kind := kind_of(job.world)):
             groups.setdefault(kind, {}).setdefault(job.world.identity, job.world)
 

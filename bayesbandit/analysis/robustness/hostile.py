@@ -1,5 +1,6 @@
 """Search a family of worlds for the one in which a policy does worst."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
@@ -68,6 +69,10 @@ def worst_case(
         )
     trials = check_count("trials", 7 + 9 * len(ends) if trials is None else trials, 4, 1000)
     check_count("runs", runs, 2)
+    try:
+        inspect.signature(world).bind(**bounds)
+    except TypeError as error:
+        raise ModelError(f"bounds must name the keywords of the world: {error}.") from None
     whole, (low, high) = [_is_whole(world, bounds, name) for name in bounds], ends.T
     tried: dict[tuple[Any, ...], np.ndarray] = {}
     folder, rng = keywords.pop("checkpoint", None), np.random.default_rng(seed)
@@ -78,7 +83,7 @@ def worst_case(
 
     def measure(units: np.ndarray, count: int) -> None:
         new = [x for x in dict.fromkeys(map(settings_at, units)) if x not in tried][:count]
-        worlds = {str(x): world(**dict(zip(bounds, x, strict=True))) for x in new}
+        worlds = {str(x): world(**x) for x in (dict(zip(bounds, x, strict=True)) for x in new)}
         if worlds:
             result = robustness(
                 problem,

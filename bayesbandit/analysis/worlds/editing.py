@@ -12,6 +12,7 @@ from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.primitives import PER_ROUND
 from bayesbandit.modeling.program import innermost, takes_round
+from bayesbandit.modeling.recording import is_outcome
 from bayesbandit.problem import Problem
 from bayesbandit.simulation.truths import origin
 
@@ -73,7 +74,7 @@ def role_of(msg: Any) -> str | None:
         return None
     if msg["value"] is not None:
         return "factor" if msg["is_observed"] else None
-    if msg["name"] == "y" or msg["name"].startswith("y_"):
+    if is_outcome(msg["name"]):
         return "outcome"
     return "per_round" if msg["infer"].get(PER_ROUND) else "parameter"
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesbandit.core.errors import DataError
 from bayesbandit.core.lazy import pd
-from bayesbandit.data.labels import NUMBER, plain
+from bayesbandit.data.labels import NUMBER, TRUTH, plain, tidy
 from bayesbandit.data.tables import InputTable
 
 MOST_CATEGORIES = 1000
@@ -22,6 +22,7 @@ FARTHEST = 1e8
 """The standard deviations from the examples at which a number is surely a mistake."""
 _MANY = 20
 _ANSWERS = {"true": "yes", "false": "no"}
+_TRUTHS = {word: ["no", "yes"][int(x)] for word, x in (TRUTH | {"0": "0", "1": "1"}).items()}
 _DAY, _WEEKDAYS = 86_400, "Thu Fri Sat Sun Mon Tue Wed".split()
 
 
@@ -33,7 +34,7 @@ class UndefinedError(DataError):
         self.row = row
 
 
-class Block(ABC):
+class ColumnBlock(ABC):
     """Some features that are fitted to example values."""
 
     names: list[str]
@@ -43,7 +44,7 @@ class Block(ABC):
         """Shaped (rows, features)."""
 
 
-class Number(Block):
+class Number(ColumnBlock):
     """Standardised, unless always 0 or 1. A gap is the mean, flagged if the examples have any."""
 
     def __init__(self, name: str, values: np.ndarray) -> None:
@@ -64,13 +65,17 @@ class Number(Block):
         return np.stack([scaled, gaps], 1) if self.flagged else scaled[:, None]
 
 
-class Category(Block):
+class Category(ColumnBlock):
     """One feature for each value in the examples, whatever its case and spacing."""
 
     def __init__(self, name: str, values: np.ndarray) -> None:
         spellings: dict[str, Any] = {}
-        for value in (distinct := pd.unique(values).tolist()):
-            spellings.setdefault(_key(value), value)
+        keys = {*map(_key, distinct := pd.unique(values).tolist())} - {""}
+        # Single letters may be other codes, unless they are just the two of a pair.
+        spelt = bool(keys & {"yes", "no"}) or keys in ({"y", "n"}, {"t", "f"})
+        self._answers = spelt and keys <= _TRUTHS.keys()
+        for value in distinct:
+            spellings.setdefault(self._key(value), tidy(value) if isinstance(value, str) else value)
         if len(spellings) > MOST_CATEGORIES:
             raise DataError(
                 f"The column {name!r} has {len(spellings):,} different values, over the limit of "
@@ -81,21 +86,25 @@ class Category(Block):
         # A reader of files may have made the code 007 a number.
         codes = {key.lstrip("0"): place for key, place in self._keys.items() if key.isdecimal()}
         self._keys_or_codes = codes | self._keys
-        self._places = {x: self._keys[_key(x)] for x in distinct if not is_gap(x)}
+        self._places = {x: self._keys[self._key(x)] for x in distinct if not is_gap(x)}
         self.names = [f"{name}[{spellings[key] if key else 'gap'}]" for key in self._keys]
 
     def place(self, value: Any) -> int | None:
         """A value's feature, if it has one."""
         place = self._places.get(value)
-        return self._keys_or_codes.get(_key(value)) if place is None else place
+        return self._keys_or_codes.get(self._key(value)) if place is None else place
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         codes, distinct = pd.factorize(values)
         places = np.array([*map(self.place, distinct.tolist()), self.place(None)], float)[codes]
         return places[:, None] == np.arange(len(self.names))
 
+    def _key(self, value: Any) -> str:
+        key = _key(value)
+        return _TRUTHS.get(key, key) if self._answers else key
 
-class Date(Block):
+
+class Date(ColumnBlock):
     """A trend that ends with the examples, the weekday, and the time of year and of day."""
 
     def __init__(self, name: str, values: np.ndarray) -> None:
@@ -119,7 +128,7 @@ class Date(Block):
         return np.nan_to_num(np.hstack(parts))
 
 
-def kind_of(table: InputTable, name: str) -> type[Block]:
+def kind_of(table: InputTable, name: str) -> type[ColumnBlock]:
     """Text counts as numbers or dates only if all of it is. Codes such as 007 are categories."""
     cells = table.cells(name)
     if cells.dtype.kind in "biufm":
@@ -146,7 +155,7 @@ def kind_of(table: InputTable, name: str) -> type[Block]:
     return Category
 
 
-def telling(table: InputTable, name: str, kind: type[Block]) -> str | None:
+def telling(table: InputTable, name: str, kind: type[ColumnBlock]) -> str | None:
     """An example that shows the order of day and month, or the decimal mark, if any is needed."""
     if kind is Category or table.cells(name).dtype.kind != "O":
         return None
@@ -162,7 +171,9 @@ def telling(table: InputTable, name: str, kind: type[Block]) -> str | None:
 _DATE = re.compile(r"\s*(\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4})(\W|T|$)")
 
 
-def read(table: InputTable, name: str, kind: type[Block], example: str | None = None) -> np.ndarray:
+def read(
+    table: InputTable, name: str, kind: type[ColumnBlock], example: str | None = None
+) -> np.ndarray:
     """A column's values. `DataError` names the first row that does not suit the kind.
 
     `example` is the `telling` one, which says how to read text.
@@ -206,7 +217,7 @@ def recorded(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def all_recorded(values: np.ndarray, kind: type[Block]) -> list[Any]:
+def all_recorded(values: np.ndarray, kind: type[ColumnBlock]) -> list[Any]:
     """`recorded` of a column's values."""
     if kind is Date:
         return [x if (x := recorded(t)) is None else _spelt(x) for t in values.tolist()]

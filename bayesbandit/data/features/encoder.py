@@ -15,7 +15,7 @@ from bayesbandit.core.checks import check_count
 from bayesbandit.core.errors import DataError, ModelError
 from bayesbandit.core.lazy import pd
 from bayesbandit.data.features import columns
-from bayesbandit.data.features.columns import Block, Category, Number, UndefinedError
+from bayesbandit.data.features.columns import Category, ColumnBlock, Number, UndefinedError
 from bayesbandit.data.features.formulas import Expression, terms_of
 from bayesbandit.data.features.words import hashed
 from bayesbandit.data.sparse import SparseRow
@@ -67,7 +67,10 @@ class Features:
         bits: int = 18,
     ) -> None:
         if not isinstance(table, pd.DataFrame) or table.empty:
-            raise ModelError("Features needs a DataFrame with at least one example row and column.")
+            raise ModelError(
+                "Features needs a DataFrame with at least one example row and column. "
+                "For a file, pass pandas.read_csv(path)."
+            )
         self.columns, self._bits = [*map(str, table.columns)], check_count("bits", bits, 4, 22)
         self.text = [text] if isinstance(text, str) else [*text]
         if unknown := [name for name in self.text if name not in self.columns]:
@@ -261,7 +264,7 @@ def _number(cell: Any) -> float:
     return number
 
 
-def _single(cell: Any, kind: type[Block]) -> np.ndarray:
+def _single(cell: Any, kind: type[ColumnBlock]) -> np.ndarray:
     if kind is Category:
         hash(cell)
         return np.fromiter([cell], object)
@@ -273,7 +276,7 @@ def _single(cell: Any, kind: type[Block]) -> np.ndarray:
 
 def _settings(fitted: Any) -> Any:
     """The numbers that were learnt from the examples."""
-    if isinstance(fitted, Block | Expression):
+    if isinstance(fitted, ColumnBlock | Expression):
         return [
             _settings(x)
             for name, x in vars(fitted).items()

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from bayesbandit.core.errors import ModelError
-from bayesbandit.data.features.columns import Block, Category, Number, UndefinedError
+from bayesbandit.data.features.columns import Category, ColumnBlock, Number, UndefinedError
 from bayesbandit.data.files import one_line
 
 _FUNCTIONS = {"np": np, "I": np.asarray, "C": np.asarray, "abs": np.abs}
@@ -63,7 +63,7 @@ class Expression:
             raise ModelError(f"The formula uses {unknown[0]!r}, but the columns are {columns}.")
         self._states: list[dict[str, Any]] = []
 
-    def fit(self, values: dict[str, np.ndarray]) -> Block:
+    def fit(self, values: dict[str, np.ndarray]) -> ColumnBlock:
         """What turns the expression's values into features."""
         found = self(values)
         self._check_by_row(values, found)
@@ -131,7 +131,7 @@ class Expression:
         return whole
 
 
-class _Basis(Block):
+class _Basis(ColumnBlock):
     def __init__(self, name: str, values: np.ndarray) -> None:
         self._flagged = bool(np.isnan(values).any())
         self._filler = np.nanmean(values, 0)

@@ -222,9 +222,8 @@ class Propagation(Gaussian):
         return jnp.asarray(meter).at[-1].add((~sound).sum()), jnp.where(sound, records, 0)
 
     def _has_grown(self, meter: Meter) -> Any:
-        return (meter.added >= self.covariance.growth * meter.settled) & (
-            meter.added >= _FIRST_REFIT
-        )
+        enough = meter.settled + meter.added >= _FIRST_REFIT
+        return enough & (meter.added >= self.covariance.growth * meter.settled)
 
     def _faded(self, fit: Any, vector: jax.Array, fade: Any) -> tuple[Any, jax.Array]:
         if fade is None:
@@ -239,7 +238,8 @@ class Propagation(Gaussian):
         site = site_of(self.predictor, record, record[WEIGHT], *self.covariance.marginal(fit, *row))
         change, far = self.covariance.filtered(fit, *row, site)
         meter = meter._replace(added=meter.added + record[WEIGHT])
-        due = (meter.due > 0) | self._has_grown(meter) | (far & (record[WEIGHT] > 0))
+        alone = meter.settled + meter.added <= 1  # The filter has then matched its moments.
+        due = (meter.due > 0) | self._has_grown(meter) | (far & (record[WEIGHT] > 0) & ~alone)
         return change, jnp.stack(meter._replace(due=due.astype(float)))
 
     def _filter_all(self, fit: Any, meter: jax.Array, records: jax.Array, count: Any) -> Any:

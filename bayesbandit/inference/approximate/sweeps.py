@@ -10,6 +10,7 @@ from bayesbandit.core.compiling import jit
 from bayesbandit.inference.approximate.covariance import Loop
 from bayesbandit.inference.approximate.predictor import Predictor
 from bayesbandit.inference.approximate.records import AGE, GROUP, WEIGHT, site_of
+from bayesbandit.numerics.trees import either
 
 Sums = tuple[jax.Array, jax.Array]
 """By group, the precision and the shift that all the sites give its coefficients."""
@@ -120,8 +121,7 @@ class Sweeps:
         done, sound = (old.sweeps > 0) & (distance < _TOLERANCE), jnp.isfinite(distance)
         going = sound & ~done & (old.sweeps < _MOST_SWEEPS)
         new = _Progress(fit, moments, anchor, sums, damping, distance, old.sweeps + 1, going, ~done)
-        new = jax.tree.map(lambda x, y: jnp.where(sound, x, y), new, old)
-        return new._replace(going=going, failed=~done)
+        return either(sound, new, old)._replace(going=going, failed=~done)
 
 
 def _anchor(mean: jax.Array, covariance: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """Sequential Monte Carlo over a few parameters, with the others integrated out."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ from bayesbandit.modeling.forms import analyse, tracked
 from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics.batching import rarely
-from bayesbandit.numerics.trees import take
+from bayesbandit.numerics.trees import either, take
 
 _DEPLETED, _LOST = 0.6, 0.2
 """Under the first share of effective particles they move, and under the second they start anew."""
@@ -49,7 +49,7 @@ class Collapsed(Posterior):
         self.inner = inner
         sampled = tuple(x for x in part.parameters if x not in inner.part.parameters)
         self._coordinates = Coordinates(model, sampled)
-        self._likelihood = Likelihood(model, {name for role in part for name in role})
+        self._likelihood = Likelihood(model, part.sites)
         self.advice = {k: text for k, text in troubles.SMC_ADVICE.items() if k != troubles.ROUGH}
         blank = jax.eval_shape(lambda: inner.init(None))  # type: ignore[arg-type]
         self._each = sum(x.size for x in jax.tree.leaves(blank))
@@ -183,7 +183,7 @@ class Collapsed(Posterior):
             first, second = jax.random.split(key)
             fit = jax.vmap(lambda real: self._fitted(real, (table.records, table.weight)))
             *new, met = temper(second, fit, start[0], start[1], self._drawn(first), afresh)
-            new = jax.tree.map(partial(jnp.where, met[IMPOSSIBLE]), before, tuple(new))
+            new = either(met[IMPOSSIBLE], before, tuple(new))
             return *new, start[2] | met
 
         return jax.jit(move)

@@ -52,7 +52,7 @@ class DiagonalGaussian(ConjugateGaussian):
 
     def scores(self, key: jax.Array, state: DiagonalState, score: Score) -> ScoreLaw:
         law = super().scores(key, state, score)
-        if isinstance(law, NormalScores) or not self.score_form(score).single:
+        if isinstance(law, NormalScores | KnownMean) or not self.score_form(score).single:
             return law
 
         def by_quadrature() -> jax.Array:

@@ -12,7 +12,8 @@ from bayesbandit.numerics.batching import block_max
 
 SPENT = 1e-7
 """A record whose weight has faded below this is dropped."""
-_FIRST_CAPACITY, _GROWTH = 1024, 4
+_FIRST_NUMBERS, _FEWEST, _MOST, _GROWTH = 2**18, 1024, 8192, 4
+"""Each growth of a table costs a compilation, and each update costs a copy of it."""
 
 
 class RecordTable(NamedTuple):
@@ -27,7 +28,8 @@ class RecordTable(NamedTuple):
     @classmethod
     def empty(cls, template: Any, capacity: int) -> "RecordTable":
         """Room for at least `capacity` records, or a default amount if that is 0."""
-        capacity = capacity or _FIRST_CAPACITY
+        width = sum(x.size for x in jax.tree.leaves(template))
+        capacity = capacity or (_MOST if width * _MOST <= _FIRST_NUMBERS else _FEWEST)
         records = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), template)
         blank = jnp.zeros(capacity, jnp.uint32)
         return cls(records, jnp.zeros(capacity, float), blank, jnp.zeros((), jnp.int32))

@@ -48,7 +48,7 @@ class Target:
     """The posterior of a part of a model, as a function of position and data."""
 
     def __init__(self, model: Model, part: Part, nodes: int, held: bool = False) -> None:
-        self.likelihood = Likelihood(model, {name for role in part for name in role}, nodes)
+        self.likelihood = Likelihood(model, part.sites, nodes)
         self.coordinates = Coordinates(model, part.parameters, held)
         self.records = records_for(self.likelihood)
         self.point = jax.jit(self._point, static_argnames=("chunks", "with_gradient"))

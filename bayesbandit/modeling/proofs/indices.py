@@ -43,7 +43,7 @@ class Flow:
     """Equal for an array and its updated copies."""
 
 
-class Lookup(NamedTuple):
+class Indexed(NamedTuple):
     """An array being indexed along one axis."""
 
     array: Flow
@@ -88,7 +88,7 @@ class Indexing:
         self._data = {ACTION, CONTEXT, *model.outcomes}
         self.strays: dict[Path, int] = {}
         """Where JAX would wrap or clamp an index computed from data, and which operand that is."""
-        self.lookups: dict[Path, Lookup] = {}
+        self.lookups: dict[Path, Indexed] = {}
         values, given = model.zeros(model.drawn), model.example
         self.jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(values, given)
         action = Flow(frozenset([ACTION]))
@@ -224,7 +224,7 @@ class Indexing:
         return replace(_joined(operands), magnitude=_joined(operands[::2]).magnitude)
 
     def _look_up(self, path: Path, array: Flow, axis: int, length: int, index: Flow) -> None:
-        self.lookups[*path, "axis", axis] = Lookup(array, axis, length, index.by_arm is self._arms)
+        self.lookups[*path, "axis", axis] = Indexed(array, axis, length, index.by_arm is self._arms)
 
     def _computed(self, eqn: Any, operands: list[Flow]) -> Flow:
         name, flow = eqn.primitive.name, _joined(operands)

@@ -10,6 +10,7 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from bayesbandit.modeling.forms import tracked
+from bayesbandit.modeling.laws import bounds
 from bayesbandit.modeling.model import ACTION, Model
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.proofs import algebra
@@ -174,9 +175,7 @@ def _support(model: Model, name: str) -> tuple[Any, Any]:
         support = model.law(name, values, given).base.support
         while isinstance(support, constraints.independent):
             support = support.base_constraint
-        if support in (constraints.simplex, constraints.boolean):
-            return 0, 1
-        return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+        return (0, 1) if support is constraints.simplex else bounds(support)
 
     return algebra.UNBOUNDED if model.depends(ends) else ends({}, model.example)
 

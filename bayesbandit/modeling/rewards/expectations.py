@@ -15,11 +15,11 @@ from jax.flatten_util import ravel_pytree
 
 from bayesbandit.modeling.forms import Form, tracked
 from bayesbandit.modeling.frozen import take_apart
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import BINARY, Law
 from bayesbandit.modeling.model import GIVEN, Model
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.rewards.averages import Function, monte_carlo, quadrature
-from bayesbandit.modeling.rewards.nodes import BINARY, CATEGORICAL
+from bayesbandit.modeling.rewards.nodes import CATEGORICAL
 
 METHODS = ("closed form", "enumeration", "quadrature", "Monte Carlo")
 MOST_CASES = 1024

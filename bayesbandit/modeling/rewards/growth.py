@@ -15,12 +15,12 @@ import numpyro.distributions as dist
 
 from bayesbandit.modeling.censoring import Censored
 from bayesbandit.modeling.jaxprs import MOVES, body_of, evaluate
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import BINARY, Law
 from bayesbandit.modeling.means import TRUNCATED, is_stock
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.rewards.averages import Function
-from bayesbandit.modeling.rewards.nodes import BINARY, CATEGORICAL
+from bayesbandit.modeling.rewards.nodes import CATEGORICAL
 
 
 class Tail(IntEnum):

@@ -17,7 +17,7 @@ from numpyro.distributions import constraints
 from scipy import special
 
 from bayesbandit.modeling.frozen import put_together, take_apart
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import BINARY, Law
 from bayesbandit.modeling.means import TRUNCATED, is_stock
 from bayesbandit.modeling.rewards.pieces import ends, pieces, stretch
 from bayesbandit.modeling.tails import log_tails
@@ -29,7 +29,6 @@ POINTS, MOST_DIMENSIONS = 4096, 128
 """Quasi-random points in several."""
 _MOST_ZOOMS, MOST_COUNT = 40, 1e9
 
-BINARY = (dist.BernoulliProbs, dist.BernoulliLogits)
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 _COUNTS = (
     dist.Poisson,

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import constraints, discrete, transforms
+from numpyro.distributions import discrete, transforms
 
 from bayesbandit.modeling.censoring import Censored
-from bayesbandit.modeling.laws import Law
+from bayesbandit.modeling.laws import Law, bounds
 from bayesbandit.modeling.means import is_stock
 
 Map = Callable[[jax.Array], jax.Array]
@@ -76,10 +76,7 @@ def pieces(law: Law) -> list[Piece]:
 
 def ends(law: Law) -> tuple[Any, Any]:
     """The bounds of the support; None where it has none."""
-    support = law.base.support
-    if support is constraints.boolean:
-        return 0, 1
-    return getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
+    return bounds(law.base.support, None, None)
 
 
 def stretch(law: Law, u: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesbandit.core.errors import ModelError
 from bayesbandit.modeling.contract import describe
-from bayesbandit.modeling.model import Model
+from bayesbandit.modeling.model import ACTION, Model
 from bayesbandit.modeling.program import Given, Values
 from bayesbandit.modeling.proofs import algebra
 from bayesbandit.modeling.proofs.algebra import Product, Sum
@@ -148,7 +148,7 @@ class Ranking:
                 f"'scores' must be numpyro.deterministic('scores', one number for each of the "
                 f"{self.slates.size} arms), but is a {site.role} site of shape {site.shape}."
             )
-        if changing := sorted(model.parents["scores"] & {*model.noise, "the action"}):
+        if changing := sorted(model.parents["scores"] & {*model.noise, ACTION}):
             raise ModelError(
                 f"'scores' depends on {changing[0]!r}, but is needed before the slate is chosen. "
                 "Make it a function of the parameters and the context."
