@@ -28,6 +28,7 @@ nav:
       - diagnostics.md
       - remedies.md
       - studies.md
+      - gallery.md
       - bounds.md
       - online.md
       - clusters.md

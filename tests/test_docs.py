@@ -1,16 +1,14 @@
-"""The manual's code and the examples run as written."""
+"""The manual's code and the examples run as written, and print what the manual shows."""
 
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from manual import BLOCK, PICTURE, ROOT, agree, printed
 from shipped import cases
 
-ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = {
     page.name: page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,9 +26,27 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", cases(PAGES, quick=["README.md"]))
 def test_page(name, tmp_path):
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(BLOCK.findall(PAGES[name].read_text("utf-8"))), "utf-8")
-    assert "bb" in runpy.run_path(str(script), run_name="__main__")
+    text = PAGES[name].read_text("utf-8")
+    for (code, shown), found in zip(BLOCK.findall(text), printed(text), strict=True):
+        assert agree(shown, found), f"{code}\nprints\n{found}\nand the page shows\n{shown}"
+    assert {*PICTURE.findall(text)} <= {file.name for file in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("found", "same"),
+    [
+        ("red  0.31 of 1,000\n", True),
+        ("red 0.3 of 1,010\n", True),
+        ("red 0.35 of 1,000\n", False),
+        ("red 0.31 of 1,100\n", False),
+        ("red -0.31 of 1,000\n", False),
+        ("blue 0.31 of 1,000\n", False),
+        ("red nan of 1,000\n", False),
+        ("", False),
+    ],
+)
+def test_outputs_are_compared(found, same):
+    assert agree("red 0.31 of 1,000\n", found) == same
 
 
 @pytest.mark.slow
