@@ -204,6 +204,9 @@ class Posterior(ABC):
     def batch_size(self, count: int) -> int:
         """How many of `count` rows `absorb` takes at once."""
         most = max(1, _ELEMENTS_AT_ONCE // max(1, self.model.size(self.model.outcomes)))
+        width = self.model.size(self.model.parameters + self.model.outcomes)
+        if count > 2**17 and 2**15 * width <= _ELEMENTS_AT_ONCE and self.cheap:
+            return 2**15
         return min(16 if count <= 256 else 4096, most)
 
     @cached_property

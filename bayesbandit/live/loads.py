@@ -36,9 +36,7 @@ def load_of(batch: Batch) -> tuple[str, str | None, str | None]:
         sums = np.array([zlib.crc32(repr(row).encode()) for row in rows])
         given = sums, None if batch.raw else batch.contexts
     parts = jax.tree.leaves((*given, batch.y, batch.counts, batch.times))
-    cells = np.hstack([x.reshape(len(batch.counts), -1) for x in parts], dtype=float)
-    cells = np.where(np.isnan(cells), np.nan, cells + 0.0)  # One spelling of NaN, and of zero.
-    cells = np.ascontiguousarray(cells)
+    cells = np.ascontiguousarray(_cells([x.reshape(len(batch.counts), -1) for x in parts]))
     return _digest(cells), batch.key, batch.key and _digest(np.sort(_whole_rows(cells), 0))
 
 
@@ -76,6 +74,16 @@ def check_times(problem: Problem, batch: Batch, where: Callable[[int], str]) -> 
         )
     if 0 <= newest < 1e8 and batch.time > 1e9:
         raise DataError(f"{row}: the latest time is {newest:g}. Give dates, or seconds since 1970.")
+
+
+def _cells(parts: list[np.ndarray]) -> np.ndarray:
+    """Side by side, in bytes that depend only on their values: one for each, if that is enough."""
+    with np.errstate(invalid="ignore"):
+        small = [x.astype(np.uint8) for x in parts]
+    if all(map(np.array_equal, small, parts)):
+        return np.hstack(small)
+    cells = np.hstack(parts, dtype=float)
+    return np.where(np.isnan(cells), np.nan, cells + 0.0)  # One spelling of NaN, and of zero.
 
 
 def _whole_rows(cells: np.ndarray) -> np.ndarray:

@@ -212,3 +212,21 @@ def test_an_upgrade_that_is_killed_at_any_statement_is_whole_or_undone(old_store
         if not status:
             break
     assert 5 < last < 29
+
+
+def test_tables_that_agree_in_their_low_bytes_are_different_loads():
+    problem = bb.Problem(bb.models.gaussian_linear(2, features=np.eye(2)), bb.Arms(["a", "b"]))
+    agent = bb.Agent(problem, bb.Thompson(), seed=0)
+    for loads, y in enumerate((1, 257, 1.5, -255), 1):
+        assert loaded(agent, pd.DataFrame({"arm": ["a", "b"], "y": [0, y]})) == 2 * loads
+    with pytest.raises(bb.DataError, match="already loaded"):
+        loaded(agent, pd.DataFrame({"arm": ["a", "b"], "y": [-0.0, 1.0]}))
+
+
+def test_a_long_table_is_learnt_whole():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"arm": rng.choice([*"abc"], 140_001), "y": rng.integers(2, size=140_001)})
+    problem = bb.Problem(bb.models.beta_bernoulli(3), bb.Arms([*"abc"]))
+    (agent := bb.Agent(problem, bb.Thompson(), seed=0)).update_from(log, action="arm", y="y")
+    y = log.groupby("arm").y
+    np.testing.assert_allclose(agent.posterior.rewards()["mean"], (y.sum() + 1) / (y.size() + 2))
