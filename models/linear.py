@@ -24,6 +24,10 @@ def gaussian_linear(
     `x` is the action, or with `features`, shaped (arms, dim), the arm's row. `covariance` is a
     matrix, or the variances of independent weights.
     """
+    if np.ndim(dim) or np.asarray(dim).dtype.kind not in "iu" or dim < 1:
+        raise bb.ModelError("dim must be the number of weights. Give a table as features=.")
+    if np.shape(mean) not in ((), (1,), (dim,)):
+        raise bb.ModelError(f"mean must be one number or {dim}, not shaped {np.shape(mean)}.")
     centre, spread = np.broadcast_to(np.asarray(mean, float), dim), np.asarray(covariance, float)
     table = None if features is None else feature_table(features)
     if table is not None and table.shape[1] != dim:

@@ -32,6 +32,8 @@ def test_the_table_of_models_is_complete():
         (lambda: bb.Problem(models.beta_bernoulli(2), THREE), "out of range"),
         (lambda: bb.Problem(models.beta_bernoulli(3, a=[1, 2]), THREE), "shape"),
         (lambda: bb.Problem(models.revenue_per_visitor(3, basket=-1), THREE), "log_basket"),
+        (lambda: models.gaussian_linear([[1, 0], [0, 1]]), "features="),
+        (lambda: models.gaussian_linear(3, mean=[0, 1]), "mean must be one number or 3"),
     ],
 )
 def test_bad_settings_are_refused(make, reason):
