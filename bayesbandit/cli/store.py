@@ -39,7 +39,7 @@ Context = Annotated[str | None, typer.Option(help="The context, as JSON.")]
 Labels = Annotated[list[str], typer.Argument(help="The arms' labels.")]
 _ONE_MODEL = "Give either --arms red,blue or --problem FILE.py:NAME."
 _NO_CONTEXT = "Give --context to see the expected rewards in one."
-_SHOWN = "id", "action", "context", "propensity", "propensity_method", "time"
+_SHOWN = "id", "action", "context", "propensity", "propensity_method", "time", "unit", "holdout"
 _FLOOR = "The least probability of each arm."
 _HOLDOUT = "The share of units that get a uniform choice."
 _Y = "A number, or JSON for several."
@@ -152,6 +152,8 @@ def pending(store: options.Store, name: options.Name = None, json: options.Json 
             | {
                 "propensity_method": body["method"],
                 "time": datetime.fromtimestamp(body["time"], UTC),
+                "unit": body.get("unit"),
+                "holdout": bool(body.get("holdout") and body["holdout"][1]),
             }
             for _, id, body in log.pending()
         ]

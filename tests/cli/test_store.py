@@ -176,6 +176,8 @@ def test_commands_take_a_url_and_read_what_python_made(store, postgres, tmp_path
     said += [store(f"select {own}", 1), store(f"create {own} --arms a,b", 1)]
     said.append(store(f"create {url} --arms a,b --holdout 0.2"))
     assert store(f"select {url} --unit x") == store(f"select {url} --unit x")
+    made = store(f"select {url} --unit x --json")
+    assert made["unit"] == "x" and store(f"pending {url} --json")["decisions"] == [made]
     store(f"observe {url} 0 1")
     store(f"observe {url} 0 0 --amend")
     store(f"copy {url} back.db")
