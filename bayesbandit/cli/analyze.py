@@ -104,11 +104,10 @@ def analyze(
     history["count"] = history.get("count", 1)
 
     facts: dict[str, Any] = {"outcomes": history["count"].sum(), "level": level}
-    table, files = _table(agent, history, level, seed), []
+    table, files = _table(agent, history, level, seed, labelled=bool(regression)), []
     by_arm, averages = "count" in table, None
     if regression and traced.contexts:
         averages = regressions.by_arm(agent, history, seed)
-        table = regressions.named(table, problem)
         facts["arms"] = averages.reset_index().to_dict("records")
     if by_arm:
         likeliest = table.nlargest(_MOST_PLOTTED, "probability_best")
@@ -184,8 +183,15 @@ def _columns(names: str, several: bool) -> Any:
     return listed if several and len(listed) > 1 else names
 
 
-def _table(agent: bb.Agent, history: pd.DataFrame, level: float, seed: int) -> pd.DataFrame:
-    """By arm, best first; by parameter where rewards depend on more than an arm."""
+def _table(
+    agent: bb.Agent, history: pd.DataFrame, level: float, seed: int, labelled: bool
+) -> pd.DataFrame:
+    """By arm, best first; by parameter where rewards depend on more than an arm.
+
+    A parameter's elements are numbered, or if `labelled` named after their arms and features.
+    """
+    from bayesbandit.export.labels import element_name
+
     problem, posterior = agent.problem, agent.posterior
     if problem.actions.encoding.one_arm and not problem.traced.contexts:
         table = posterior.rewards(level=level).drop(columns="std")
@@ -196,7 +202,9 @@ def _table(agent: bb.Agent, history: pd.DataFrame, level: float, seed: int) -> p
     means, rows = posterior.mean(), {}
     for site, draws in posterior.draws(4000, seed).items():
         ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        for place in np.ndindex(draws.shape[1:]):
-            rows[f"{site}{[*place] or ''}"] = means[site][place], ends[0][place], ends[1][place]
+        for flat, place in enumerate(np.ndindex(draws.shape[1:])):
+            with problem.precision():
+                name = element_name(problem, site, flat) if labelled else f"{site}{[*place] or ''}"
+            rows[name] = means[site][place], ends[0][place], ends[1][place]
     table = pd.DataFrame.from_dict(rows, "index", columns=["mean", "lower", "upper"])
     return table.rename_axis("parameter")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -47,21 +46,6 @@ def by_arm(agent: bb.Agent, history: pd.DataFrame, seed: int) -> pd.DataFrame:
     best = agent.posterior.probability_best(users, seed=seed)
     table = pd.DataFrame({"count": counts, "mean": means, "probability_best": best})
     return table.sort_values("mean", ascending=False, kind="stable")
-
-
-def named(table: pd.DataFrame, problem: bb.Problem) -> pd.DataFrame:
-    """The weights' table, with arms and features in place of their indices."""
-    arms, features = problem.actions.labels, problem.contexts.names
-    axes = {"arm_intercept": [arms], "shared": [features], "weights": [arms, features]}
-
-    def name(element: str) -> str:
-        site = element.partition("[")[0]
-        pairs = zip(axes.get(site, ()), re.findall(r"\d+", element), strict=True)
-        return (
-            f"{site}[{', '.join(str(axis[int(i)]) for axis, i in pairs)}]" if site in axes else site
-        )
-
-    return table.rename(index=name)
 
 
 def _typed(log: Path, names: list[str]) -> pd.DataFrame:

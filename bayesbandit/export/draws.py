@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from bayesbandit.inference.base import pad
+from bayesbandit.inference.product import parts_of
 from bayesbandit.inference.sampled.base import Sampled
 from bayesbandit.inference.sampled.chains import Chains, run_nuts
 from bayesbandit.inference.sampled.coordinates import Coordinates
@@ -119,7 +120,7 @@ def _reruns(problem: Problem, rows: Row | None, key: jax.Array, runs: int, draws
 
 def _sampled(problem: Problem) -> tuple[int | None, Any]:
     """The part of a posterior that is sampled, and its place among the parts."""
-    parts = enumerate(getattr(problem.posterior, "parts", ()))
+    parts = enumerate(parts_of(problem.posterior))
     return next((pair for pair in parts if isinstance(pair[1], Sampled)), (None, problem.posterior))
 
 

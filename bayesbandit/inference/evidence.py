@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesbandit.core.compiling import jit
 from bayesbandit.inference.base import Posterior, pad
+from bayesbandit.inference.product import parts_of
 from bayesbandit.modeling.admission import Admission
 from bayesbandit.modeling.likelihood import Likelihood
 from bayesbandit.modeling.model import Row
@@ -37,7 +38,7 @@ class Weighing:
 
     def __init__(self, posterior: Posterior, admission: Admission) -> None:
         self.posterior, self._admission, model = posterior, admission, posterior.model
-        self.parts: tuple[Posterior, ...] = getattr(posterior, "parts", (posterior,))
+        self.parts = parts_of(posterior) or (posterior,)
         self._product = self.parts != (posterior,)
         used = {name for x in self.parts for name in x.part.sites}
         self._rest = Likelihood(model, {*model.sites} - used)

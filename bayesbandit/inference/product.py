@@ -108,3 +108,8 @@ class Product(Posterior):
 
 def _merged(dicts: Sequence[dict[str, jax.Array]]) -> dict[str, jax.Array]:
     return {name: value for one in dicts for name, value in one.items()}
+
+
+def parts_of(posterior: Posterior) -> tuple[Posterior, ...]:
+    """A product's parts. Any other posterior has none."""
+    return posterior.parts if isinstance(posterior, Product) else ()

@@ -44,6 +44,10 @@ class Policy(ABC):
         """The limits on expected costs that the policy keeps."""
         return ()
 
+    def settled(self) -> "Policy | None":
+        """Under limits, the policy that plays the mixture which this one settles on."""
+        return None
+
     @property
     def remembers(self) -> bool:
         """Whether the policy needs to be told of rewards."""

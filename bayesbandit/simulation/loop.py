@@ -17,7 +17,6 @@ from bayesbandit.numerics.batching import COMPILER_OPTIONS
 from bayesbandit.numerics.keys import as_key
 from bayesbandit.numerics.trees import stacked, strong
 from bayesbandit.policies.base import Policy
-from bayesbandit.policies.constrained import Constrained
 from bayesbandit.policies.learner import Knowledge, Learner
 from bayesbandit.simulation.world import FAULTS, Optimum, World
 
@@ -154,8 +153,8 @@ class Loop:
             favourite = turn.best(keys[3], jnp.where(jnp.isfinite(mean).all(), mean, median))
         covered, unsure = (low <= true) & (true <= high), low < high
         regret = world.regret(optimum, favourite.action)
-        if isinstance(self.policy, Constrained):  # It settles on a mixture.
-            shares = self.policy.settled().probabilities(keys[3], (), turn)
+        if settled := self.policy.settled():
+            shares: Any = settled.probabilities(keys[3], (), turn)
             favourite = Choice(jnp.asarray(problem.actions.encoding.each())[shares.argmax()])
             regret = self._within(truth, context, t)[0] - shares @ true
         return {
