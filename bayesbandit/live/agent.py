@@ -307,12 +307,14 @@ class Agent:
         def prepare(draft: Draft) -> None:
             silence = self._journal.engine.constant(y) if age else None
             told = Notice("window", codec.window(age, silence), time := self._time())
-            events: list[Any] = [told] * (draft.now.after(told).window != draft.now.window)
+            outcomes = []
             for made in self._journal.log.pending(time - age if age else math.inf):
                 value = y(self._decision(made)) if callable(y) else y
-                events.append(outcome_of(self.problem, made, value, None, "expire", time))
-            for event in events:  # Only now, since `y` may look at the agent.
-                draft.add(event)
+                outcomes.append(outcome_of(self.problem, made, value, None, "expire", time))
+            if draft.now.after(told).window != draft.now.window:
+                draft.add(told)  # Only now, since `y` may look at the agent.
+            if outcomes:
+                draft.add_outcomes(outcomes, lambda i: f"The outcome for id {outcomes[i].id}")
 
         return [x.id for x in self._commit(prepare) if isinstance(x, Outcome)]
 

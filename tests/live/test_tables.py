@@ -280,3 +280,20 @@ def test_a_context_that_would_overflow_is_refused():
     with pytest.raises(bb.DataError, match="overflow"):
         agent.update_from(wild.assign(b=0), action="arm", y="y", context=["a", "b"])
     assert not any(x.any() for x in agent.posterior.mean().values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rates", [(0.2, 0.5, 0.35), (0.03, 0.06, 0.09)])
+def test_hashed_words_do_not_lean_to_the_decisions_that_expired_last(rates):
+    """Each arm's rate is within its own standard error of the share of clicks in the log."""
+    rng, size = np.random.default_rng(0), 600
+    users = pd.DataFrame({"query": rng.choice(["red hat", "blue shoe", "green sock"], size)})
+    features = bb.Features(users, text=["query"], bits=10)
+    problem = bb.Problem(bb.models.glm(3, features), bb.Arms(3), contexts=features)
+    agent = bb.Agent(problem, bb.Uniform(), seed=0)
+    for _ in range(8):
+        made = agent.select_for(users)
+        agent.observe_many(made.id[rng.random(size) < np.take(rates, [*made.action])], 1)
+        agent.expire(0, older_than=0)
+        seen = agent.history().groupby("action").y
+        assert (abs(agent.posterior.predict(users).mean() - seen.mean()) < seen.sem()).all()

@@ -258,7 +258,10 @@ class Propagation(Gaussian):
             some = new[start : start + _CHUNK]
             fit, meter = self._filter_chunk(*state[:2], _padded(some, _CHUNK), len(some))
             state = EPState(fit, meter, state.records.plus(some))
-            state = self._refitted(state, retry) if Meter(*np.asarray(meter)).due else state
+            if Meter(*np.asarray(meter)).due:
+                if many or start + _CHUNK >= len(new):
+                    state = self._refitted(state, retry)
+                break
         # A refit is due anyway, and needs no filter if each stage starts near enough to its end.
         stages, start = list[np.ndarray](), start + _CHUNK
         while start < len(new):

@@ -16,6 +16,17 @@ from bayesbandit.numerics import samplers
 from bayesbandit.numerics.versioned import Versioned
 
 _SWEEPS, _FADE_STEP = 4, 0.1
+_UNLIKELY, _HARMLESS = 4.0, 0.01
+"""In deviations: a streak that chance does not explain, and an error in an outcome's mean."""
+
+
+class Streak(NamedTuple):
+    """Sums over the latest standardised residuals, since they last failed to lean one way."""
+
+    total: Any
+    absolute: Any
+    squares: Any
+    count: Any
 
 
 class SparseFit(NamedTuple):
@@ -25,6 +36,9 @@ class SparseFit(NamedTuple):
     """For each weight and one spare, the precision and the shift that the rows give it."""
     age: jax.Array
     """That of the last fit."""
+    weight: jax.Array
+    """That of the rows in the last fit."""
+    streak: jax.Array
 
 
 class Diagonal(Covariance):
@@ -44,7 +58,7 @@ class Diagonal(Covariance):
         return 0, self._lookups.row(given)
 
     def prior(self, forgets: bool) -> SparseFit:
-        return SparseFit(Versioned(jnp.zeros((self.size // 2, 2))), jnp.zeros(()))
+        return _fitted(jnp.zeros((self.size // 2, 2)), jnp.zeros(()), jnp.zeros(()))
 
     def marginal(self, state: Any, group: Any, features: jax.Array) -> tuple[jax.Array, jax.Array]:
         places, slopes = _split(features)
@@ -58,18 +72,28 @@ class Diagonal(Covariance):
         return (slopes * mean).sum(1), noise @ root_of(shared.sum(2)).T
 
     def filtered(self, state: SparseFit, group: Any, features: Any, site: Any) -> tuple[Any, Any]:
+        """Without covariances, each of a row's weights takes the whole step, so the filter follows
+        the latest rows too closely. That is noise while outcomes come mixed, and a bias after a
+        streak of like ones, as when decisions expire. So a streak calls for a refit.
+        """
         places, slopes = _split(features)
         old = state.table.array[places]
-        return (places, old + _messages(old, slopes, site)), False
+        streak = _extended(Streak(*state.streak), site, *_marginal(old, slopes))
+        unlikely = streak.total**2 > _UNLIKELY**2 * jnp.maximum(streak.squares, streak.count)
+        harmful = jnp.abs(streak.total) * (slopes != 0).sum() > _HARMLESS * state.weight
+        return (places, old + _messages(old, slopes, site), jnp.stack(streak)), unlikely & harmful
 
     def faded(self, state: SparseFit, age: jax.Array) -> tuple[SparseFit, Any]:
         return state, age - state.age >= _FADE_STEP
 
     def changed(self, state: SparseFit, change: Any) -> SparseFit:
-        return state._replace(table=Versioned(state.table.array.at[change[0]].set(change[1])))
+        places, entries, streak = change
+        table = Versioned(state.table.array.at[places].set(entries))
+        return state._replace(table=table, streak=streak)
 
     def settled(self, state: SparseFit, change: Any) -> SparseFit:
-        return state._replace(table=state.table.with_rows(*map(np.asarray, change)))
+        table = state.table.with_rows(*map(np.asarray, change[:2]))
+        return state._replace(table=table, streak=change[2])
 
     def refit(self, state: SparseFit, pages: list[jax.Array], age: Any, loop: Loop) -> Any:
         """Row by row, from the prior: in parallel, features that go together would overshoot."""
@@ -83,7 +107,8 @@ class Diagonal(Covariance):
 
         blanks = [jnp.zeros((len(page), self.width // 2, 2)) for page in pages]
         start = 0, jnp.zeros((self.size // 2, 2)), blanks
-        return SparseFit(Versioned(loop(lambda x: x[0] < _SWEEPS, sweep, start)[1]), age), False
+        weight = sum(_weight(page, age) for page in pages)
+        return _fitted(loop(lambda x: x[0] < _SWEEPS, sweep, start)[1], age, weight), False
 
     def mean(self, state: SparseFit) -> jax.Array:
         return _moments(state.table.array[:-1])[0]
@@ -103,6 +128,24 @@ class Diagonal(Covariance):
             return table.at[places].set(cavity + new), messages.at[i].set(new)
 
         return jax.lax.fori_loop(0, (page[:, WEIGHT] > 0).sum(), one, (table, messages))
+
+
+def _fitted(table: jax.Array, age: Any, weight: Any) -> SparseFit:
+    return SparseFit(Versioned(table), age, weight, jnp.zeros(len(Streak._fields)))
+
+
+@jax.jit
+def _weight(page: jax.Array, age: Any) -> jax.Array:
+    return page[:, WEIGHT] @ jnp.exp(page[:, AGE] - age)
+
+
+def _extended(streak: Streak, site: Any, mean: jax.Array, variance: jax.Array) -> Streak:
+    """With one more row, or else begun again from it."""
+    real = site[0] > 0
+    residual = (site[1] - site[0] * mean) / jnp.sqrt(site[0] * (1 + site[0] * variance))
+    own = jnp.where(real, jnp.array([residual, jnp.abs(residual), residual**2, 1]), 0)
+    longer = jnp.stack(streak) + own
+    return Streak(*jnp.where(2 * jnp.abs(longer[0]) >= longer[1], longer, own))
 
 
 def _split(features: jax.Array) -> tuple[jax.Array, jax.Array]:
