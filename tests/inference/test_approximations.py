@@ -1,5 +1,7 @@
 """Laplace and ensembles, against closed forms and SciPy."""
 
+from datetime import timedelta
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -128,3 +130,16 @@ def test_a_posterior_that_draws_the_wrong_sites_is_refused():
 
     with pytest.raises(bb.ModelError, match=r"Flat.sample must give a dict with the shapes"):
         bb.Problem(linear(1), bb.Arms(12), inference=Flat)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("half_lives", [1, 5, 40])
+def test_an_ensemble_forgets_while_no_outcome_comes(half_lives):
+    table, now = rows(300, "normal"), [1.7e9]
+    settings = {"inference": bb.Ensemble(100), "half_life": timedelta(seconds=1)}
+    problem = bb.Problem(linear(1), bb.Arms(12), **settings)
+    agent = bb.Agent(problem, bb.Thompson(), seed=0, clock=lambda: now[0])
+    agent.update_from(table, action="arm", y="y")
+    now[0] += half_lives
+    found = agent.posterior.mean()["theta"], agent.posterior.std()["theta"]
+    assert_spread_alike(found, exact(table, 1, 0.5**half_lives))

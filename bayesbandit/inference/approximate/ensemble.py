@@ -11,7 +11,7 @@ from bayesbandit.core.checks import check_count
 from bayesbandit.core.errors import ModelError
 from bayesbandit.inference.base import Cost, Moments, Part, Posterior, Score
 from bayesbandit.inference.density import Density
-from bayesbandit.inference.sampled.table import RecordTable
+from bayesbandit.inference.sampled.table import SPENT, RecordTable
 from bayesbandit.inference.scores import SampledScores, ScoreLaw
 from bayesbandit.modeling.model import Model, Row
 from bayesbandit.numerics import samplers
@@ -20,6 +20,8 @@ from bayesbandit.numerics.keys import as_key
 from bayesbandit.numerics.trees import either, take
 
 _BATCH, _MOST_ROWS = 32, 1000
+_ROWS_IN_FADE = 16
+"""Losing all but 1/e of the weight moves the members as much as so many new rows do."""
 _JITTER = 0.2
 """The shortest step, in posterior deviations, while a minibatch holds all the rows."""
 
@@ -106,7 +108,8 @@ class Members(Posterior):
             shares = jnp.where(few, weight * (places < table.used), totals[-1] / _BATCH)
             weight, shares = jnp.where(weight > 0, weight, 1), shares * (weight > 0)
             found = self._gradient(member, slots, take(table.records, slots), weight, shares, alone)
-            return found**2 / jnp.where(few, 1, (shares / weight).mean()) if alone else found
+            repeats = jnp.where(few | (totals[-1] == 0), 1, (shares / weight).mean())
+            return found**2 / repeats if alone else found
 
         def stretch(number: Any, carry: Any) -> Any:
             """The information is measured once for each row's worth of steps."""
@@ -119,8 +122,10 @@ class Members(Posterior):
             moved = jax.vmap(lambda x, u: _moved(x, gradient(x, u), scale, _JITTER / noise))
             return jax.lax.scan(lambda x, u: (moved(x, u), None), members, uniforms)[0], information
 
-        news = jnp.minimum(jnp.ceil(rows.weight).sum(), _MOST_ROWS).astype(int)
-        start = state.members, state.information
+        kept = 1.0 if fade is None else 1 - fade
+        lost = jnp.ceil(-_ROWS_IN_FADE * jnp.log(jnp.maximum(kept, SPENT)))
+        news = jnp.clip(jnp.ceil(rows.weight).sum(), lost, _MOST_ROWS).astype(int)
+        start = state.members, state.information * kept
         new = jax.lax.fori_loop(0, block_max(news), stretch, start)
         members, information = either(news > 0, new, start)
         return EnsembleState(members, information, table)
