@@ -217,3 +217,27 @@ def test_what_cannot_be_weighed_is_refused(make, cause):
 def test_weights_in_a_series_are_matched_by_name():
     weights = pd.Series({"b": 0.9, "a": 0.1})
     assert [*bb.mixture({"a": apart, "b": pooled}, weights).weights] == [0.1, 0.9]
+
+
+def test_a_mixture_observes_the_reward_that_its_members_agree_on():
+    def paying(model, price):
+        def member(arm):
+            with numpyro.handlers.trace() as sites:
+                model(arm)
+            numpyro.deterministic("reward", price * (arm + 1) * sites["y"]["value"])
+
+        return member
+
+    def both(price):
+        return bb.Problem(bb.mixture({"a": paying(apart, 5), "b": paying(pooled, price)}), ARMS)
+
+    agent = bb.Agent(both(5), bb.Uniform(), seed=0)
+    for arm, y in ((0, 1), (1, 1), (1, 0)):
+        agent.observe(agent.select(available=[arm]).id, y)
+    assert [*agent.decisions().reward] == [5, 10, 0]
+    agent = bb.Agent(both(6), bb.Uniform(), seed=0)
+    agent.observe(agent.select().id, 1)
+    with pytest.raises(bb.DataError, match="no recorded reward"):
+        bb.offline.evaluate(agent, {0: 1})
+    with pytest.raises(bb.ModelError, match="different rewards for one outcome"):
+        bb.Agent(agent.problem, bb.UCB1()).update(0, 1)

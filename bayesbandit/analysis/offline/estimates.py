@@ -146,6 +146,11 @@ def _lined_up(
                 f"Decision {unknown.idxmax()} has no propensity, so it cannot be weighted. It was "
                 "made with propensity_draws=0, or on a region."
             )
+        if (unknown := log["reward"].isna()).any() and y == "reward":
+            raise DataError(
+                f"Decision {unknown.idxmax()} has no recorded reward, since the model's reward "
+                "does not follow from its outcomes. Name a column of the log with y=."
+            )
     if action is None or y is None or propensity is None:
         raise DataError("Name the log's columns with action=, y= and propensity=.")
     if isinstance(target, Agent) and not target.problem.actions.encoding.one_arm:

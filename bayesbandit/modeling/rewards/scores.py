@@ -28,6 +28,7 @@ from bayesbandit.modeling.rewards.expectations import (
 )
 from bayesbandit.modeling.rewards.moments import ScoreMoments, missing_mean
 from bayesbandit.modeling.rewards.monotone import OneSum, find_sum
+from bayesbandit.modeling.rewards.observed import observed_reward
 from bayesbandit.modeling.rewards.ranking import Ranking
 from bayesbandit.numerics.batching import run_once
 
@@ -43,6 +44,7 @@ class Rewards:
         self._encoding = encoding = model.actions.encoding
         self._ranked = encoding.ranks
         self._stated = "reward" in model.sites
+        self._observed = observed_reward(model) if self._stated else None
         if not self._stated and "expected_reward" not in model.sites:
             self._check_default()
         self.unusable: str | None = None
@@ -81,15 +83,12 @@ class Rewards:
     def of(self, row: Row) -> jax.Array:
         """The reward of a row that has been through `Model.observed`."""
         model = self.model
-        if not self._stated:
+        if self._observed is None:
             self._check_default()
             return self._sign * row.y[model.outcomes[0]].sum().astype(float)
-        if hidden := model.parents["reward"] & {*model.parameters, *model.per_round}:
-            raise ModelError(
-                f"'reward' depends on {min(hidden)!r}, which is never observed, and this needs "
-                "observed rewards. Make it a function of outcomes, action and context."
-            )
-        return self._site("reward", row.y, row.given)
+        if isinstance(self._observed, str):
+            raise ModelError(self._observed)
+        return self._observed(row.y, row.given)
 
     def expected(self, parameters: Values, given: Given) -> jax.Array:
         """The expected reward of one action."""
