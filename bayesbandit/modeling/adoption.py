@@ -16,6 +16,7 @@ from numpyro.primitives import Messenger
 
 from bayesbandit.core.errors import ModelError
 from bayesbandit.core.precision import in_float64
+from bayesbandit.data.sparse import SparseRow
 from bayesbandit.modeling import flat
 from bayesbandit.modeling.laws import Law
 from bayesbandit.modeling.mistakes import explain
@@ -59,6 +60,11 @@ def from_numpyro(
         left = {name: x for name, x in defaults.items() if name not in row}
         if len(missing := [name for name, x in left.items() if x is inspect.Parameter.empty]) > 1:
             raise ModelError(f"inputs gives {[*row]}, and the model also needs {missing}.")
+        if any(isinstance(x, SparseRow) for x in row.values()):
+            raise ModelError(
+                "from_numpyro cannot put hashed words into a table of rows. Write a model of one "
+                "round, with `x @ weights`, or leave out text=."
+            )
         plain = {k: x for k, x in row.items() if isinstance(x, int | str | None)}
         rows = {name: jnp.asarray(x)[None] for name, x in row.items() if name not in plain}
         call = partial(_call, model, dict.fromkeys(missing) | plain)

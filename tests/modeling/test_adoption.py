@@ -220,3 +220,10 @@ def test_a_row_keeps_its_weight():
     agent = bb.Agent(bb.Problem(with_outcome(), bb.Arms(1), inference=bb.Laplace()), bb.Thompson())
     agent.update(0, 4)
     assert agent.posterior.mean()["b"] == pytest.approx([3])
+
+
+def test_hashed_words_are_refused_with_the_reason():
+    features = bb.Features(pd.DataFrame({"query": ["red hat", "blue shoe"]}), text=["query"])
+    model = bb.from_numpyro(lambda x, y=None: None, lambda arm, x: {"x": x})
+    with pytest.raises(bb.ModelError, match="cannot put hashed words"):
+        bb.Problem(model, bb.Arms(2), contexts=features)
