@@ -267,7 +267,10 @@ class PosteriorView:
             return law.mean(), law.std(), law.upper(1 - tail), law.upper(tail)
 
         found = self._call("listed", summarise, problem.admission.context(context), encoded, tail)
-        return pd.DataFrame(np.transpose(found), _index(map(encoding.label, encoded)), _SUMMARIES)
+        labels = map(encoding.label, encoded)
+        if encoding.brings_trips:  # An encoded route has no direction.
+            labels = map(encoding.accepted, actions)
+        return pd.DataFrame(np.transpose(found), _index(labels), _SUMMARIES)
 
     def _infinite_moments(self, context: Any) -> np.ndarray:
         moments = self.problem.rewards.moments

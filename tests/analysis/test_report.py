@@ -2,7 +2,9 @@
 
 import html
 import re
+from itertools import pairwise
 
+import networkx as nx
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -157,3 +159,30 @@ def test_no_leader_is_named_before_any_outcome_counts():
     text = render(agent)
     assert "No outcome counts yet. The first will when its decision is 1 day old" in text
     assert not re.search("leads|log is empty|Expire those", text)
+
+
+@pytest.mark.slow
+def test_a_route_is_compared_only_with_those_of_its_trip():
+    trips = bb.Trips(nx.cycle_graph("abcd"), [("a", "c"), ("a", "b")])
+    agent = bb.Agent(bb.Problem(bb.models.lognormal_delays(trips), trips), bb.Thompson(), seed=0)
+    for route, delay, times in (("abc", 1, 32), ("adc", 9, 31), ("ab", 1, 30)):
+        for _ in range(times):
+            agent.update([*route], [delay] * (len(route) - 1))
+    found = cells(text := render(agent))
+    quick, slow, short = (found[str(tuple(pairwise(x)))] for x in ("abc", "adc", "ab"))
+    assert "several trips" in text and "best action" not in text
+    assert quick["Expected loss"] == short["Expected loss"] == [0]
+    assert short["Lift over control"] == [] and slow["Lift over control"][0] < 0
+    assert slow["Expected loss"][0] == pytest.approx(-slow["Lift over control"][0], abs=0.1)
+    assert [*agent.posterior.rewards(actions=[[*"cba"]]).index] == [tuple(pairwise("cba"))]
+
+
+@pytest.mark.slow
+def test_a_constrained_policy_shows_each_arms_chance_of_keeping_the_limits():
+    agent = bb.Agent(clicks(), bb.Constrained(bb.Thompson(), at_most={"y": 0.2}), seed=0)
+    load(agent, a=(12, 100), b=(18, 100), c=(50, 100))
+    found = cells(text := render(agent))
+    assert "chance of keeping the limits is under 1%" in text and "probably the best" not in text
+    for arm, wins in (("a", 12), ("b", 18)):
+        chance = 100 * stats.beta(wins + 1, 101 - wins).cdf(0.2)
+        assert abs(found[arm]["Chance of keeping the limits"][0] - chance) < 0.5 + 4 * 0.28

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.actions.choices import leaders
+from bayesbandit.actions.encodings import Encoding
 from bayesbandit.analysis.report.traffic import Traffic
 from bayesbandit.core.lazy import pd
 from bayesbandit.live import inspection
 from bayesbandit.live.agent import Agent
+from bayesbandit.modeling.rewards.limits import excesses
 from bayesbandit.numerics.keys import as_key, seed_words
 from bayesbandit.numerics.trees import joined
 from bayesbandit.policies.base import evenly
@@ -23,9 +25,11 @@ def beliefs(agent: Agent, traffic: Traffic, labels: list[Any], control: int) -> 
     """For each label: its reward, its lift over the control, and how it stands to the best."""
     problem = agent.problem
     in_play = np.array([label not in agent.retired for label in labels])
-    rewards, best, loss = _draws(agent, traffic, labels, in_play)
+    rivals = _rivals(problem.actions.encoding, labels)
+    rewards, best, loss, kept = _draws(agent, traffic, labels, rivals & in_play)
     lifts = rewards - rewards[:, [control]]
     table = pd.DataFrame({"probability_best": best.mean(0), "expected_loss": loss.mean(0)})
+    table["compared"], table["within_limits"] = rivals[control % len(rivals)], kept.mean(0)
     for name, draws in (("", rewards), ("lift_", lifts)):
         table[f"{name}mean"] = draws.mean(0)
         table[[f"{name}lower", f"{name}upper"]] = np.quantile(draws, _ENDS, 0).T
@@ -36,10 +40,22 @@ def beliefs(agent: Agent, traffic: Traffic, labels: list[Any], control: int) -> 
     return table
 
 
-def _draws(agent: Agent, traffic: Traffic, labels: list[Any], in_play: np.ndarray) -> Any:
-    """For each draw and action: its reward, whether it is best, and its shortfall."""
+def _rivals(encoding: Encoding, labels: list[Any]) -> np.ndarray:
+    """For each pair of actions, whether one decision can choose between them.
+
+    One row stands for all if they are equal.
+    """
+    if not encoding.brings_trips:
+        return np.ones((1, len(labels)), bool)
+    ends = np.array([encoding.mask_of(route, ()) for route in labels])
+    return (ends[:, None] == ends).all(2)
+
+
+def _draws(agent: Agent, traffic: Traffic, labels: list[Any], rivals: np.ndarray) -> Any:
+    """By draw and action: its reward, whether it is best, its loss, and whether it keeps limits."""
     problem, model, rng = agent.problem, agent.problem.traced, np.random.default_rng(0)
     recorded, weights, sampled = traffic.contexts()
+    limits = agent.policy.held_to()
 
     def some(
         key: jax.Array, belief: Any, contexts: Any, actions: Any, playing: Any, shares: Any
@@ -48,7 +64,12 @@ def _draws(agent: Agent, traffic: Traffic, labels: list[Any], in_play: np.ndarra
             def row(context: Any, _: Any) -> Any:
                 scores = problem.rewards.scores(draw[0], context, 1, actions)
                 offered = jnp.where(playing, scores, -jnp.inf)
-                return jnp.stack([scores, evenly(leaders(offered)), offered.max() - scores])
+                best = jax.vmap(lambda x: evenly(leaders(x)))(offered).max(0)
+                kept = jnp.ones(len(scores))
+                if limits:
+                    over = excesses(problem.rewards, limits, draw[0], context, 1, actions)
+                    kept = (over <= 0).all(0)
+                return jnp.stack([scores, best, offered.max(1) - scores, kept])
 
             if model.contexts.sparse:  # Vectorised, each row would copy the arms' weights.
                 rows = jax.lax.map(lambda x: row(x, None), contexts)
@@ -73,11 +94,11 @@ def _draws(agent: Agent, traffic: Traffic, labels: list[Any], in_play: np.ndarra
         count = np.clip(_NUMBERS // (len(weights) * len(labels)), _FEWEST_DRAWS, _MOST_DRAWS)
         size = int(np.clip(_NUMBERS_AT_ONCE // model.size(model.parameters), 1, _FEWEST_DRAWS))
         belief = inspection.now_of(agent).known.belief
-        compiled, parts = problem.cache.jit("report", some), []
+        compiled, parts = problem.cache.jit(("report", limits), some), []
         for key in jax.random.split(as_key(seed_words(0)), -(-count // size)):
             # Where the contexts are a sample, a Bayesian bootstrap adds its error to the intervals.
             shape = size, len(weights)
             shares = weights * (rng.exponential(size=shape) if sampled else np.ones(shape))
             shares /= shares.sum(1, keepdims=True)
-            parts.append(compiled(key, belief, contexts, actions, in_play, shares))
+            parts.append(compiled(key, belief, contexts, actions, rivals, shares))
         return np.moveaxis(joined(parts, count), 1, 0)

@@ -94,6 +94,7 @@ def _place(control: Any, labels: list[Any]) -> int:
 def _believed(agent: Agent, traffic: Traffic, rows: list[Any], control: int) -> dict[str, Any]:
     """Adds the posterior to the rows, and gives the rest that needs the model."""
     found: dict[str, Any] = {"modelled": True, "contexts": bool(agent.problem.traced.contexts)}
+    found["limited"] = bool(agent.policy.held_to())
     found["partial"] = traffic.seq > CHECKED_ENTRIES
     if inspection.improper(agent):
         return found | {"unchecked": "a prior is flat, and the data are too few to settle it."}
@@ -126,6 +127,7 @@ def _timeline(traffic: Traffic) -> dict[str, Any]:
         "starts": starts.tolist(),
         "width": traffic.width,
         "series": series,
+        "rewarded": totals[:, PAID].any(),
         "busiest": totals[:, MADE].max(),
         "means": means,
         "lowest": low,
