@@ -36,7 +36,7 @@ def compiled(lowered: Any, options: Any) -> Any:
     file = home / f"{_key(text, lowered, options)}.xla"
     with suppress(OSError, zlib.error):  # It is missing, or fails its checksum.
         data = zlib.decompress(file.read_bytes())
-        file.touch()
+        _mark_used(file)
         trees = lowered.in_tree, lowered.out_tree
         return serialize_executable.deserialize_and_load(data, *trees, None, jax.devices()[:1])
     start, executable = time.perf_counter(), lowered.compile()
@@ -81,11 +81,17 @@ def _digest(constant: Any) -> bytes:
     return hashlib.sha256(values.tobytes()).digest()
 
 
+def _mark_used(file: Path) -> None:
+    """The time is given, since the file system's own clock moves in steps of milliseconds."""
+    os.utime(file, ns=(time.time_ns(),) * 2)
+
+
 def _save(file: Path, data: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=file.parent, suffix=".xla", delete=False) as draft:
         draft.write(data)
     os.replace(draft.name, file)
+    _mark_used(file)
     room, found = MOST_BYTES, {x: x.stat() for x in file.parent.glob("*.xla")}
-    for other in sorted(found, key=lambda x: -found[x].st_mtime):
+    for other in sorted(found, key=lambda x: -found[x].st_mtime_ns):
         if (room := room - found[other].st_size) < 0:
             other.unlink()
