@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import bayesbandit as bb
 from bayesbandit.core import executables
@@ -22,9 +23,11 @@ def files(tmp_path, monkeypatch):
     folder = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
     jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()  # JAX reads those settings only once.
     yield lambda: sorted(tmp_path.glob("compiled/*"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_enable_compilation_cache", True)
+    compilation_cache.reset_cache()
 
 
 def root():
