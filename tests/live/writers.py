@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from live.experiments import click, clicks
@@ -25,14 +26,15 @@ def write(store, receipts):
         time.sleep(random.random() * 0.02)
 
 
-def start(store, receipts):
+def forked(work, *arguments):
     """JAX has not started in this process, so a fork is safe, and saves the imports."""
     if pid := os.fork():
         return pid
     try:
-        write(store, receipts)
-    except BaseException as error:
-        print(repr(error), file=sys.stderr, flush=True)
+        work(*arguments)
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(1)
 
@@ -44,7 +46,7 @@ def main(store, receipts, kills):
             sys.exit("A writer stopped by itself.")
         return (file := receipts / str(pid)).exists() and "outcome" in file.read_text()
 
-    alive = [start(store, receipts) for _ in range(3)]
+    alive = [forked(write, store, receipts) for _ in range(3)]
     try:
         for left in reversed(range(kills)):
             while not all(map(working, alive)):
@@ -57,7 +59,7 @@ def main(store, receipts, kills):
             os.kill(victim, signal.SIGKILL)
             os.waitpid(victim, 0)
             if left >= 3:
-                alive.append(start(store, receipts))
+                alive.append(forked(write, store, receipts))
     finally:
         for pid in alive:
             os.kill(pid, signal.SIGKILL)

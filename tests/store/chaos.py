@@ -9,11 +9,11 @@ import random
 import signal
 import sys
 import time
-import traceback
 from contextlib import suppress
 
 import numpy as np
 from live.experiments import click, clicks
+from live.writers import forked
 from store.server import Server
 
 import bayesbandit as bb
@@ -39,24 +39,12 @@ def write(url, folder):
         time.sleep(random.random() * 0.03)
 
 
-def start(url, folder):
-    """JAX has not started in this process, so a fork is safe, and saves the imports."""
-    if pid := os.fork():
-        return pid
-    try:
-        write(url, folder)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
-
-
 def harass(server, url, kills):
     def working(pid):
         assert not os.waitpid(pid, os.WNOHANG)[0], "A writer stopped by itself."
         return (file := server.folder / f"{pid}.said").exists() and file.stat().st_size > 500
 
-    alive = [start(url, server.folder) for _ in range(4)]
+    alive = [forked(write, url, server.folder) for _ in range(4)]
     try:
         for kill in range(kills):
             while len(busy := [*filter(working, alive)]) < 2:
@@ -68,7 +56,7 @@ def harass(server, url, kills):
             alive.remove(victim := random.choice(busy))
             os.kill(victim, signal.SIGKILL)
             os.waitpid(victim, 0)
-            alive.append(start(url, server.folder))
+            alive.append(forked(write, url, server.folder))
         (server.folder / "stop").touch()
         while alive:
             assert os.waitpid(alive.pop(), 0)[1] == 0
