@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.inference.base import IMPOSSIBLE, Moments, Part, Posterior, Score
+from bayesbandit.inference.base import IMPOSSIBLE, Moments, Part, Posterior, Score, dearest
 from bayesbandit.inference.evidence import Weighed, Weighing
 from bayesbandit.inference.sampled.tempering import resample
 from bayesbandit.inference.scores import KnownMean, ScoreLaw
@@ -28,8 +28,8 @@ class Averaged(Posterior):
         self.members, self._log_prior = members, np.log(weights)
         own = [x.posterior for x in members.values()]
         self.name = f"mixture of {', '.join(dict.fromkeys(x.name for x in own))}"
-        dearest = max(own, key=lambda x: (x.cost, x.method != "conjugate"))
-        self.method, self.cost = dearest.method, dearest.cost
+        leading = dearest(own)
+        self.method, self.cost = leading.method, leading.cost
         self.keeps_rows = any(x.keeps_rows for x in own)
         self.advice = {IMPOSSIBLE: "No member of the mixture could have given an outcome."}
         self.advice |= {name: text for x in own for name, text in x.advice.items()}

@@ -1,7 +1,7 @@
 """What every posterior provides: pure functions of a state, written for one run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -116,8 +116,7 @@ class Posterior(ABC):
 
     def moments(self, state: Any) -> Moments:
         """The mean and the standard deviation of each parameter; by default from draws."""
-        draws = self.draws(as_key(seed_words(0)), state, _MOMENT_DRAWS)
-        return {k: x.mean(0) for k, x in draws.items()}, {k: x.std(0) for k, x in draws.items()}
+        return moments_of(self.draws(as_key(seed_words(0)), state, _MOMENT_DRAWS))
 
     def draws(self, key: jax.Array, state: Any, count: int) -> dict[str, jax.Array]:
         """Many draws, stacked."""
@@ -233,6 +232,16 @@ class Conjugate(Posterior):
         prior = self.log_prob(self.init(None), point)  # type: ignore[arg-type]
         earlier = before + self.log_prob(old, point) - prior
         return kept * earlier + likelihood.total(point, rows) + prior - self.log_prob(new, point)
+
+
+def moments_of(draws: Values) -> Moments:
+    """The means and standard deviations of stacked values."""
+    return {k: x.mean(0) for k, x in draws.items()}, {k: x.std(0) for k, x in draws.items()}
+
+
+def dearest(posteriors: Iterable[Posterior]) -> Posterior:
+    """The one whose cost and method stand for some that are kept together."""
+    return max(posteriors, key=lambda x: (x.cost, x.method != "conjugate"))
 
 
 def pad(rows: Row, size: int) -> Row:

@@ -46,9 +46,7 @@ class Weighing:
     def init(self, key: jax.Array, rows: int = 0) -> Weighed:
         """Before any row."""
         state, model = self.posterior.init(key, rows), self.posterior.model
-        y = model.zeros(model.outcomes)
-        blank = Row(*model.example[:2], y, {name: x > 0 for name, x in y.items()}, 0.0)
-        blank = jax.tree.map(lambda x: jnp.asarray(x)[None], blank)
+        blank = jax.tree.map(lambda x: jnp.asarray(x)[None], model.blank_row(0.0))
         logs = self._logs(jnp.zeros(len(self.parts) + 1), state, state, blank, None, False)
         return Weighed(state, logs, logs.sum())
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesbandit.inference.base import Moments, Part, Posterior, Score
+from bayesbandit.inference.base import Moments, Part, Posterior, Score, dearest
 from bayesbandit.inference.scores import KnownMean, ScoreLaw
 from bayesbandit.modeling.forms import Form, analyse, tracked
 from bayesbandit.modeling.model import Model, Row
@@ -22,8 +22,8 @@ class Product(Posterior):
         )
         self.parts = tuple(parts)
         self.name = " × ".join(dict.fromkeys(part.name for part in parts))
-        dearest = max(parts, key=lambda part: (part.cost, part.method != "conjugate"))
-        self.method, self.cost = dearest.method, dearest.cost
+        leading = dearest(parts)
+        self.method, self.cost = leading.method, leading.cost
         self.fits_float32 = all(part.fits_float32 for part in parts)
         self.reversible = all(part.reversible for part in parts)
         self.keeps_rows = any(part.keeps_rows for part in parts)

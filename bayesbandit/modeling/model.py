@@ -86,6 +86,11 @@ class Model:
         """Arrays in the shapes and dtypes of some sites."""
         return {name: np.zeros(self.sites[name].shape, self.sites[name].dtype) for name in names}
 
+    def blank_row(self, weight: Any) -> Row:
+        """A row of the right shapes, in which nothing is seen."""
+        y = self.zeros(self.outcomes)
+        return Row(*self.example[:2], y, {name: x > 0 for name, x in y.items()}, weight)
+
     def size(self, names: Iterable[str]) -> int:
         """The number of elements in some sites."""
         return sum(int(np.prod(self.sites[name].shape)) for name in names)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from bayesbandit.core.checks import check_count
 from bayesbandit.core.errors import ModelError
-from bayesbandit.inference.base import Cost, Moments, Part, Posterior, Score
+from bayesbandit.inference.base import Cost, Moments, Part, Posterior, Score, moments_of
 from bayesbandit.inference.density import Density
 from bayesbandit.inference.sampled.table import SPENT, RecordTable
 from bayesbandit.inference.scores import SampledScores, ScoreLaw
@@ -135,8 +135,7 @@ class Members(Posterior):
         return self.density.values(state.members.position[place])
 
     def moments(self, state: EnsembleState) -> Moments:
-        values = jax.vmap(self.density.values)(state.members.position)
-        return {k: x.mean(0) for k, x in values.items()}, {k: x.std(0) for k, x in values.items()}
+        return moments_of(jax.vmap(self.density.values)(state.members.position))
 
     def scores(self, key: jax.Array, state: EnsembleState, score: Score) -> ScoreLaw:
         each = jax.vmap(lambda position: score(self.density.values(position)))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.inference.base import Moments, Part, Posterior
+from bayesbandit.inference.base import Moments, Part, Posterior, moments_of
 from bayesbandit.inference.density import Density
 from bayesbandit.inference.sampled.table import RecordTable
 from bayesbandit.modeling.model import Model, Row
@@ -67,8 +67,7 @@ class AtMode(Posterior):
         count = 1024 + self._size
         noise = np.linalg.qr(np.random.default_rng(0).normal(size=(count, self._size)))[0]
         points = state.mode + count**0.5 * np.r_[noise, -noise] @ state.root.T
-        values = jax.vmap(self.density.values)(points)
-        return {k: x.mean(0) for k, x in values.items()}, {k: x.std(0) for k, x in values.items()}
+        return moments_of(jax.vmap(self.density.values)(points))
 
     def log_evidence(self, state: LaplaceState, key: jax.Array | None = None) -> jax.Array:
         height = self.density.value_and_grad(state.mode, state.table)[0]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.modeling.model import Model, Row
+from bayesbandit.modeling.model import Model
 from bayesbandit.numerics.batching import block_max
 
 SPENT = 1e-7
@@ -37,9 +37,7 @@ class RecordTable(NamedTuple):
     @classmethod
     def for_rows(cls, model: Model, capacity: int) -> "RecordTable":
         """An empty table whose records are whole rows."""
-        y = model.zeros(model.outcomes)
-        row = Row(*model.example[:2], y, {name: x > 0 for name, x in y.items()}, None)
-        return cls.empty(jax.tree.map(jnp.asarray, row), capacity)
+        return cls.empty(jax.tree.map(jnp.asarray, model.blank_row(None)), capacity)
 
     def fade(self, share: Any) -> "RecordTable":
         """Take a share from every weight."""

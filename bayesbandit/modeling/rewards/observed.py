@@ -1,8 +1,5 @@
 """A stated reward as a function of what a round shows."""
 
-from collections.abc import Callable
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,17 +9,18 @@ from bayesbandit.modeling.contract import example_grid
 from bayesbandit.modeling.mixing import WHICH
 from bayesbandit.modeling.model import Model
 from bayesbandit.modeling.program import Given, Values
+from bayesbandit.modeling.rewards.averages import Function
 from bayesbandit.numerics.batching import run_once
 from bayesbandit.numerics.keys import as_key, seed_words
 
 _TRIALS = 32
 
 
-def observed_reward(model: Model) -> Callable[[Values, Given], jax.Array] | str:
-    """The reward of some outcomes; or why they do not settle it."""
+def observed_reward(model: Model, stated: Function) -> Function | str:
+    """The `stated` reward as a function of outcomes alone; or why they do not settle it."""
     hidden = model.parents["reward"] & {*model.parameters, *model.per_round}
     if not hidden:
-        return partial(_stated, model)
+        return stated
     site = model.sites.get(WHICH)
     if hidden != {WHICH} or not site or site.shape or site.family is not dist.CategoricalProbs:
         return (
@@ -33,7 +31,7 @@ def observed_reward(model: Model) -> Callable[[Values, Given], jax.Array] | str:
     members = range(model.inspect(WHICH, lambda law: law.base.probs.shape[-1]))
 
     def by_member(y: Values, given: Given) -> jax.Array:
-        return jnp.stack([_stated(model, {**y, WHICH: jnp.array(i)}, given) for i in members])
+        return jnp.stack([stated({**y, WHICH: jnp.array(i)}, given) for i in members])
 
     def trials(given: Given) -> jax.Array:
         def one(key: jax.Array) -> jax.Array:
@@ -53,7 +51,3 @@ def observed_reward(model: Model) -> Callable[[Values, Given], jax.Array] | str:
         "The members of the mixture give different rewards for one outcome, and this needs "
         "observed rewards. Give them all the same 'reward'."
     )
-
-
-def _stated(model: Model, values: Values, given: Given) -> jax.Array:
-    return model.program.value("reward", values, given).astype(float).reshape(())

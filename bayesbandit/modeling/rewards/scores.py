@@ -44,7 +44,8 @@ class Rewards:
         self._encoding = encoding = model.actions.encoding
         self._ranked = encoding.ranks
         self._stated = "reward" in model.sites
-        self._observed = observed_reward(model) if self._stated else None
+        reward = partial(self._site, "reward")
+        self._observed = observed_reward(model, reward) if self._stated else None
         if not self._stated and "expected_reward" not in model.sites:
             self._check_default()
         self.unusable: str | None = None
